@@ -1,0 +1,268 @@
+"""Bytes at a local path or an fsspec URL: atomic writes, retries, and no credentials in errors."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+from regionmill.errors import RegionmillError
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 120.0
+
+_PASSING_ERRNOS = {
+    errno.EAGAIN,
+    errno.EBUSY,  # s3fs's name for 503 and SlowDown
+    errno.EHOSTUNREACH,
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.ESTALE,
+}
+# Matched by name, since botocore and aiohttp are optional.
+_PASSING_CLASSES = {
+    "ClientConnectionError",
+    "ClientPayloadError",
+    "ConnectionError",
+    "HTTPClientError",
+    "IncompleteReadError",
+    "ResponseParserError",
+    "TimeoutError",
+}
+_URL_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\s@:]*:(?!\d+/)[^\s@]*)@")
+_URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"=]*=[^\s'\"]*?(?=:?(?:[\s'\"]|$))")
+_SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|FSSPEC_.*_KEY")
+_PARTIAL = re.compile(r"\..*\.[0-9a-f]{12}\.partial")
+
+
+class PassingFault(RegionmillError):
+    """Storage kept timing out or refusing service. It says nothing about the file itself."""
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def normalize(url: str | os.PathLike[str]) -> str:
+    """Return an absolute local path, or the URL without a closing slash."""
+    text = os.fspath(url).removeprefix("file://")
+    return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+
+
+def join(url: str, *parts: str) -> str:
+    return "/".join([url.rstrip("/"), *parts])
+
+
+def without_credentials(text: str) -> str:
+    """Drop the user, password and query of every URL in the text."""
+    return _URL_QUERY.sub(r"\1", _URL_USER.sub("", text))
+
+
+def redact(text: object) -> str:
+    """Make a message safe to show or store: no URL's credentials, no secret of the environment."""
+    message = without_credentials(str(text))
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_VARIABLE.search(name):
+            message = message.replace(value, "***")
+    return message
+
+
+def describe(error: BaseException) -> str:
+    """One line for the cause of an error, without credentials."""
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return redact(" ".join(str(cause).split()))
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """Return the URL's file system and its path there.
+
+    Call it at each use: fsspec keeps one instance per process, and one held over a fork hangs.
+    """
+    import fsspec
+
+    try:
+        # Other machines write to a store, so a cached listing would be wrong.
+        return fsspec.core.url_to_fs(url, use_listings_cache=False)  # type: ignore[no-any-return]
+    except (ImportError, ValueError) as error:
+        raise RegionmillError(f"{redact(url)}: {describe(error)}") from None
+
+
+def retry(action: Callable[[], T], url: str) -> T:
+    """Call `action`, again after each passing fault, for up to `RETRY_SECONDS`.
+
+    Any lasting failure of a remote file system leaves as an `OSError` without credentials.
+    """
+    deadline, pause = time.monotonic() + RETRY_SECONDS, 0.1
+    while True:
+        try:
+            return action()
+        except RegionmillError:
+            raise
+        except Exception as error:
+            if not _is_passing(error):
+                if is_local(url):
+                    raise
+                raise _as_os_error(error, url) from None
+            if time.monotonic() > deadline:
+                raise PassingFault(f"{redact(url)}: keeps failing: {describe(error)}") from None
+        time.sleep(pause)
+        pause = min(2 * pause, 5.0)
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    while error is not None:
+        response = getattr(error, "response", None)
+        status = getattr(error, "status", None)
+        if isinstance(response, dict):
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(status, int) and (status in (408, 429) or status >= 500):
+            return True
+        if getattr(error, "errno", None) in _PASSING_ERRNOS:
+            return True
+        if any(kind.__name__ in _PASSING_CLASSES for kind in type(error).__mro__):
+            return True
+        error = error.__cause__
+    return False
+
+
+def _as_os_error(error: Exception, url: str) -> OSError:
+    if isinstance(error, FileNotFoundError):
+        return OSError(errno.ENOENT, os.strerror(errno.ENOENT), redact(url))
+    code = errno.EEXIST if isinstance(error, FileExistsError) else getattr(error, "errno", None)
+    return OSError(code or errno.EIO, describe(error), redact(url))
+
+
+def _remotely(url: str, method: str, *args: Any, **options: Any) -> Any:
+    fs, path = filesystem(url)
+    return retry(lambda: getattr(fs, method)(path, *args, **options), url)
+
+
+def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
+    """Read a whole file, or the bytes from `start` up to `stop`."""
+    if not is_local(url):
+        return bytes(_remotely(url, "cat_file", start=start, end=stop))
+
+    def read_locally() -> bytes:
+        # Non-blocking, or a named pipe among the images would wait for ever.
+        descriptor = os.open(url, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            first = start or 0
+            last = os.fstat(descriptor).st_size if stop is None else stop
+            return os.pread(descriptor, max(last - first, 0), first)
+        finally:
+            os.close(descriptor)
+
+    return retry(read_locally, url)
+
+
+def exists(url: str) -> bool:
+    if is_local(url):
+        return os.path.exists(url)
+    try:
+        _remotely(url, "info")  # fsspec's own `exists` answers False to a time-out
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def names(folder: str) -> list[str]:
+    """The sorted names in a folder; none if it is missing."""
+    try:
+        paths = os.listdir(folder) if is_local(folder) else _remotely(folder, "ls", detail=False)
+    except FileNotFoundError:
+        return []
+    return sorted(path.rstrip("/").rpartition("/")[2] for path in paths if path[-1] != "/")
+
+
+def remove(url: str) -> None:
+    """Delete a file, if it is there."""
+    with suppress(FileNotFoundError):
+        if is_local(url):
+            os.unlink(url)
+        else:
+            _remotely(url, "rm_file")
+
+
+def is_partial(name: str) -> bool:
+    """Whether the name is that of a write in progress, or of one that a kill cut short."""
+    return _PARTIAL.fullmatch(name) is not None
+
+
+@contextmanager
+def _writing(url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RegionmillError(f"{redact(url)}: cannot write: {describe(error)}") from None
+
+
+@contextmanager
+def _partial_file(path: str, publish: Callable[[str, str], None]) -> Iterator[IO[bytes]]:
+    folder, name = os.path.split(os.path.abspath(path))
+    os.makedirs(folder, exist_ok=True)
+    partial = os.path.join(folder, f".{name[:48]}.{uuid.uuid4().hex[:12]}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            publish(partial, path)
+        except FileNotFoundError:
+            raise OSError(errno.EAGAIN, "another run removed the partial file") from None
+    finally:
+        remove(partial)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot sync a folder
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def atomic(url: str) -> Iterator[IO[bytes]]:
+    """Open a file that appears under its name whole and on disk, or not at all."""
+    with _writing(url):
+        if is_local(url):
+            with _partial_file(url, os.replace) as file:
+                yield file
+            return
+        fs, path = filesystem(url)
+        file = retry(lambda: fs.open(path, "wb", autocommit=False), url)
+        try:
+            yield file
+            retry(file.close, url)
+            retry(file.commit, url)
+        except BaseException:
+            with suppress(Exception):
+                file.discard()
+            raise
+
+
+def write(url: str, data: bytes, *, replace: bool = True) -> None:
+    """Write a file atomically. Without `replace`, the first of several writers wins."""
+
+    def write_locally() -> None:
+        with _partial_file(url, os.replace if replace else _link) as file:
+            file.write(data)
+
+    with _writing(url), suppress(*([] if replace else [FileExistsError])):
+        if is_local(url):
+            retry(write_locally, url)
+        else:
+            _remotely(url, "pipe_file", data, mode="overwrite" if replace else "create")
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # the target exists, or the file system has no hard links
+        if not os.path.exists(target):
+            os.replace(source, target)
