@@ -1,0 +1,61 @@
+"""Flags that several commands share. One that is not given is left out of the namespace."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from regionmill.settings import FILTERS, METHODS, ORIENTATIONS, SUPERPIXELS, Settings
+
+_FILTER_HELP = {
+    "min_area": ("A", "least mask area: pixels, or a share of the image if under 1"),
+    "max_area": ("A", "greatest mask area: pixels, or a share of the image if at most 1"),
+    "min_side": ("PIXELS", "least box side"),
+    "min_predicted_iou": ("IOU", "least predicted IoU with an object"),
+    "mask_nms": ("IOU", "drop a proposal whose mask overlaps a better one's by more than this"),
+    "box_nms": ("IOU", "drop a proposal whose box overlaps a better one's by more than this"),
+}
+
+
+def count_or_all(text: str) -> int | None:
+    if text.lower() == "all":
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a whole number from 1, or 'all', not {text!r}")
+    return int(text)
+
+
+def add_filters(parser: argparse.ArgumentParser, top_k: str = "all") -> None:
+    """Add --top-k, whose default is described by `top_k`, and the filters."""
+    group = parser.add_argument_group("which proposals to keep", argument_default=argparse.SUPPRESS)
+    group.add_argument(
+        "--top-k",
+        type=count_or_all,
+        metavar="K",
+        help=f"how many an image, after the filters, or 'all' (default: {top_k})",
+    )
+    for name in FILTERS:
+        metavar, about = _FILTER_HELP[name]
+        group.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=about)
+
+
+def add_method(parser: argparse.ArgumentParser) -> None:
+    """Add --method, its weights and its own settings."""
+    group = parser.add_argument_group("method", argument_default=argparse.SUPPRESS)
+    add = group.add_argument
+    add("--method", choices=METHODS, help="default: fast; deep is better and slower")
+    add("--model", metavar="FILE", help="weights from `regionmill train` (default: shipped)")
+    add("--backbone", metavar="DIR", help="deep: a copy of facebook/dinov2-small, for no download")
+    add("--superpixels", choices=SUPERPIXELS, help="gls: which to search on (default: both)")
+    add("--triplets", type=int, metavar="N", help="gls: cut settings to try; 0 is local search")
+    add("--color-seeds", action=argparse.BooleanOptionalAction, help="multicue: on by default")
+    add(
+        "--orientation",
+        choices=ORIENTATIONS,
+        help="apply EXIF orientation or not (default: stored with annotations, else upright)",
+    )
+
+
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings, and `model` and `backbone`, that the user typed."""
+    names = {field.name for field in fields(Settings)} | {"model", "backbone"}
+    return {name: value for name, value in vars(args).items() if name in names}

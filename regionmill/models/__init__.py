@@ -1,0 +1,59 @@
+"""Model files: `.npz` archives of plain arrays, never pickles. The shipped ones lie here."""
+
+import io
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from regionmill.errors import RegionmillError
+from regionmill.storage.files import write
+from regionmill.tasks.recipe import Model
+
+FORMAT = 1
+LARGEST_MODEL_BYTES = 1 << 29
+
+
+def shipped(method: str) -> Path:
+    return Path(__file__).with_name(f"{method}.npz")
+
+
+def load_model(method: str, path: str | os.PathLike[str] | None = None) -> Model:
+    """Read a model of `method`: the shipped one, or that at `path`."""
+    path = shipped(method) if path is None else Path(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_MODEL_BYTES:
+                raise ValueError(f"it unpacks to more than {LARGEST_MODEL_BYTES >> 20} MiB")
+        with np.load(path, allow_pickle=False) as file:
+            arrays = dict(file)
+        version, kind, digest = (arrays.pop(name).item() for name in ("format", "method", "digest"))
+    except OSError as error:
+        raise RegionmillError(f"{path}: cannot read the model: {error.strerror or error}") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ValueError,
+        KeyError,
+        EOFError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise RegionmillError(f"{path}: damaged, or not a regionmill model ({error})") from None
+    if version != FORMAT:
+        raise RegionmillError(f"{path}: model format {version} needs a newer regionmill")
+    if kind != method:
+        raise RegionmillError(f"{path}: this is a model for the method {kind}, not for {method}")
+    model = Model(method, arrays)
+    if model.digest != digest:
+        raise RegionmillError(f"{path}: damaged: its arrays do not match its checksum")
+    return model
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    buffer = io.BytesIO()
+    header = {"format": FORMAT, "method": model.method, "digest": model.digest}
+    np.savez_compressed(buffer, **header, **model.arrays)  # type: ignore[arg-type]
+    write(os.path.abspath(path), buffer.getvalue())

@@ -1,0 +1,1 @@
+"""Many images: the Dask graph, resume, the recall reduce, training, reports."""

@@ -1,0 +1,119 @@
+"""A map of superpixels, kept at the working size and stretched over the image's own pixels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from regionmill.jit import kernel
+
+# EXIF orientation -> (transpose, then flip the rows, then flip the columns), stored to upright.
+_TURNS = {
+    1: (False, False, False),
+    2: (False, False, True),
+    3: (False, True, True),
+    4: (False, True, False),
+    5: (True, False, False),
+    6: (True, False, True),
+    7: (True, True, True),
+    8: (True, True, False),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class LabelMap:
+    """Cell (r, c) of `cells` labels the pixels `y_edges[r]:y_edges[r + 1]`, and likewise in x.
+
+    `cells` is uint16 and C-contiguous; edges are int64 and rise strictly from 0. `count` is the
+    number of superpixels, some of which may own no cell after a crop.
+    """
+
+    cells: np.ndarray
+    y_edges: np.ndarray
+    x_edges: np.ndarray
+    count: int
+
+    @classmethod
+    def stretched(
+        cls, cells: np.ndarray, size: tuple[int, int], count: int | None = None
+    ) -> "LabelMap":
+        """Spread `cells` evenly over an image of `size` (H, W), which is at least as large."""
+        y_edges, x_edges = (
+            np.arange(have + 1, dtype=np.int64) * want // have
+            for have, want in zip(cells.shape, size, strict=True)
+        )
+        cells = np.ascontiguousarray(cells, dtype=np.uint16)
+        return cls(cells, y_edges, x_edges, int(cells.max()) + 1 if count is None else count)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return int(self.y_edges[-1]), int(self.x_edges[-1])
+
+    @property
+    def areas(self) -> np.ndarray:
+        """Pixels in each superpixel, int64."""
+        return self._extents[0]
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """Each superpixel's x0, y0, x1, y1, int32. One without pixels has W, H, 0, 0."""
+        return self._extents[1]
+
+    @cached_property
+    def _extents(self) -> tuple[np.ndarray, np.ndarray]:
+        return _measure(self.cells, self.y_edges, self.x_edges, self.count)
+
+    def paint(self, values: np.ndarray) -> np.ndarray:
+        """Give each pixel its superpixel's value: (..., count) to (..., H, W)."""
+        painted = np.take(values, self.cells, axis=-1)
+        if self.cells.shape == self.size:
+            return painted
+        painted = np.repeat(painted, np.diff(self.x_edges), axis=-1)
+        return np.repeat(painted, np.diff(self.y_edges), axis=-2)
+
+    def pixels(self) -> np.ndarray:
+        """The label of every pixel, uint16 (H, W)."""
+        return self.paint(np.arange(self.count, dtype=np.uint16))
+
+    def resampled(self, rows: np.ndarray, cols: np.ndarray) -> "LabelMap":
+        """The map of the picture `image[rows][:, cols]`."""
+        cell_rows = np.searchsorted(self.y_edges, rows, side="right") - 1
+        cell_cols = np.searchsorted(self.x_edges, cols, side="right") - 1
+        cells = self.cells.take(cell_rows, axis=0).take(cell_cols, axis=1)
+        return LabelMap.stretched(cells, cells.shape, self.count)
+
+    def turned(self, exif: int) -> "LabelMap":
+        """The map of the picture after a viewer applies EXIF orientation `exif` (1 to 8)."""
+        transpose, flip_rows, flip_cols = _TURNS[exif]
+        cells, y_edges, x_edges = self.cells, self.y_edges, self.x_edges
+        if transpose:
+            cells, y_edges, x_edges = cells.T, x_edges, y_edges
+        if flip_rows:
+            cells, y_edges = cells[::-1], y_edges[-1] - y_edges[::-1]
+        if flip_cols:
+            cells, x_edges = cells[:, ::-1], x_edges[-1] - x_edges[::-1]
+        return LabelMap(np.ascontiguousarray(cells), y_edges, x_edges, self.count)
+
+
+@kernel
+def _measure(
+    cells: np.ndarray, y_edges: np.ndarray, x_edges: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    areas = np.zeros(count, np.int64)
+    boxes = np.zeros((count, 4), np.int32)
+    for label in range(count):
+        boxes[label, 0], boxes[label, 1] = x_edges[-1], y_edges[-1]
+    height, width = cells.shape
+    for row in range(height):
+        start = 0
+        for stop in range(1, width + 1):
+            label = cells[row, start]
+            if stop < width and cells[row, stop] == label:
+                continue
+            areas[label] += (x_edges[stop] - x_edges[start]) * (y_edges[row + 1] - y_edges[row])
+            boxes[label, 0] = min(boxes[label, 0], x_edges[start])
+            boxes[label, 1] = min(boxes[label, 1], y_edges[row])
+            boxes[label, 2] = max(boxes[label, 2], x_edges[stop])
+            boxes[label, 3] = y_edges[row + 1]
+            start = stop
+    return areas, boxes

@@ -1,0 +1,1 @@
+"""Bytes in and out: image sources, ground truth, the Zarr store, exports."""

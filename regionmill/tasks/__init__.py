@@ -1,0 +1,1 @@
+"""One image, arrays in and out: superpixels, features, merging, cuts, ranking."""
