@@ -1,0 +1,81 @@
+"""A partition of the image from overlapping proposals, for DetCon-style training."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from regionmill.errors import RegionmillError
+from regionmill.jit import kernel
+from regionmill.regions.bits import as_words
+
+if TYPE_CHECKING:
+    from regionmill.regions.proposals import Proposals
+
+MAX_REGIONS = 65536
+_LEAST_KEPT = 0.5  # of a proposal's area; below that its region is a sliver left by a near-twin
+_WHOLE_IMAGE = 0.9  # a proposal above this share of the image says no more than region 0 does
+
+
+def partition(proposals: Proposals, n: int) -> np.ndarray:
+    """An (H, W) map of at most `n` regions: uint8 up to 256 regions, else uint16.
+
+    Proposals become regions 1, 2, ... best first, the smaller on top where two overlap, and 0 is
+    the rest. One is passed over if it, or an earlier region, would keep under half of its area.
+    """
+    return proposals.label_map.paint(superpixel_regions(proposals, n))
+
+
+def superpixel_regions(proposals: Proposals, n: int) -> np.ndarray:
+    """The region of each superpixel in `partition(proposals, n)`."""
+    if not 1 <= n <= MAX_REGIONS:
+        raise RegionmillError(f"a partition has 1 to {MAX_REGIONS} regions, not {n}")
+    regions = _claim(as_words(proposals.bits), proposals.label_map.areas, n)
+    return regions.astype(np.uint8 if n <= 256 else np.uint16)
+
+
+@kernel
+def _claim(words: np.ndarray, areas: np.ndarray, n: int) -> np.ndarray:
+    owner = np.zeros(len(areas), np.int64)
+    members = np.empty(len(areas), np.int64)
+    full = np.zeros(min(n, len(words) + 1), np.int64)  # the area of each region's proposal
+    kept = np.zeros(len(full), np.int64)
+    lost = np.zeros(len(full), np.int64)
+    for label in range(len(areas)):
+        full[0] += areas[label]
+    regions = 1
+    for proposal in range(len(words)):
+        if regions == n:
+            break
+        count = area = 0
+        for column in range(words.shape[1]):
+            word = words[proposal, column]
+            while word:
+                members[count] = 64 * column + np.int64(trailing_zeros(word))
+                area += areas[members[count]]
+                count += 1
+                word &= word - np.uint64(1)
+        if area == 0 or area > _WHOLE_IMAGE * full[0]:
+            continue
+
+        lost[:regions] = 0
+        won = 0
+        for label in members[:count]:
+            if full[owner[label]] > area:
+                lost[owner[label]] += areas[label]
+                won += areas[label]
+        fits = won >= _LEAST_KEPT * area
+        for region in range(1, regions):
+            fits &= kept[region] - lost[region] >= _LEAST_KEPT * full[region]
+        if not fits:
+            continue
+
+        for label in members[:count]:
+            if full[owner[label]] > area:
+                kept[owner[label]] -= areas[label]
+                owner[label] = regions
+        full[regions], kept[regions] = area, won
+        regions += 1
+    return owner
