@@ -1,0 +1,100 @@
+"""Intersection over union between proposals and labelled objects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regionmill.jit import kernel
+from regionmill.regions.labelmap import LabelMap
+from regionmill.regions.proposals import Proposals
+
+
+class Patch(NamedTuple):
+    """A mask, cropped to its box."""
+
+    top: int
+    left: int
+    pixels: np.ndarray  # bool
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> Patch:
+        rows, cols = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        if len(rows) == 0:
+            return cls(0, 0, np.zeros((0, 0), bool))
+        window = mask[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1]
+        return cls(int(rows[0]), int(cols[0]), np.array(window, bool, order="C"))
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        height, width = self.pixels.shape
+        return self.left, self.top, self.left + width, self.top + height
+
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.pixels))
+
+
+def superpixel_sums(label_map: LabelMap, patch: Patch) -> np.ndarray:
+    """How many of a mask's pixels lie in each superpixel: int64 (count,)."""
+    left, top, right, bottom = patch.box
+    if bottom > label_map.size[0] or right > label_map.size[1]:
+        raise ValueError(f"the mask reaches past the image, whose size is {label_map.size}")
+    rows = np.searchsorted(label_map.y_edges, np.arange(top, bottom), side="right") - 1
+    cols = np.searchsorted(label_map.x_edges, np.arange(left, right), side="right") - 1
+    pixels = np.ascontiguousarray(patch.pixels)
+    return _count(label_map.cells, rows, cols, pixels, label_map.count)
+
+
+def mask_ious(
+    proposals: Proposals, objects: Sequence[Patch], void: np.ndarray | None = None
+) -> np.ndarray:
+    """Float (objects, proposals). Void pixels, which no object has, leave the proposals first."""
+    label_map = proposals.label_map
+    counted = label_map.areas
+    if void is not None:
+        counted = counted - superpixel_sums(label_map, Patch.of(void))
+    sums = np.stack([counted, *(superpixel_sums(label_map, patch) for patch in objects)])
+    totals = _totals(np.ascontiguousarray(proposals.bits.T), sums)
+    areas, shared = totals[0], totals[1:]
+    return shared / np.maximum(areas + sums[1:].sum(axis=1, keepdims=True) - shared, 1)
+
+
+def box_ious(proposals: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """Float (objects, proposals), for half-open boxes x0, y0, x1, y1."""
+    px0, py0, px1, py1 = np.asarray(proposals, float).T.copy()
+    ox0, oy0, ox1, oy1 = np.asarray(objects, float).T[:, :, None]
+    width = np.maximum(np.minimum(px1, ox1) - np.maximum(px0, ox0), 0)
+    shared = width * np.maximum(np.minimum(py1, oy1) - np.maximum(py0, oy0), 0)
+    union = (px1 - px0) * (py1 - py0) + (ox1 - ox0) * (oy1 - oy0) - shared
+    return shared / np.where(union > 0, union, 1)
+
+
+@kernel
+def _count(
+    cells: np.ndarray, rows: np.ndarray, cols: np.ndarray, pixels: np.ndarray, count: int
+) -> np.ndarray:
+    sums = np.zeros(count, np.int64)
+    for y in range(len(rows)):
+        labels = cells[rows[y]]
+        for x in range(len(cols)):
+            if pixels[y, x]:
+                sums[labels[cols[x]]] += 1
+    return sums
+
+
+@kernel
+def _totals(bit_columns: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """`sums @ members.T`. An object touches few superpixels, so their loop goes outside."""
+    totals = np.zeros((len(sums), bit_columns.shape[1]), np.int32)
+    for index in range(len(sums)):
+        total = totals[index]
+        for label in range(sums.shape[1]):
+            weight, bit = np.int32(sums[index, label]), np.uint8(1 << (label & 7))
+            if weight:
+                column = bit_columns[label >> 3]
+                for proposal in range(len(column)):
+                    total[proposal] += weight if column[proposal] & bit else np.int32(0)
+    return totals

@@ -1,0 +1,19 @@
+"""Ground truth: a VOC root, a COCO file, a folder of mask PNGs, or a folder of XML boxes."""
+
+from regionmill.storage.truth.labelled import Example, Labelled, labelled
+from regionmill.storage.truth.labels import Label
+from regionmill.storage.truth.listing import Truth, open_truth
+from regionmill.storage.truth.matching import Matching, match
+from regionmill.storage.truth.objects import Objects
+
+__all__ = [
+    "Example",
+    "Label",
+    "Labelled",
+    "Matching",
+    "Objects",
+    "Truth",
+    "labelled",
+    "match",
+    "open_truth",
+]
