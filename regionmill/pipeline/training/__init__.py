@@ -1,0 +1,1 @@
+"""Fitting each method's model to labelled images."""

@@ -1,0 +1,1 @@
+"""Global and local search (Rantalankila, Kannala and Rahtu, 2014)."""
