@@ -10,6 +10,10 @@ _HOMES = {
     "Proposals": "regions.proposals",
     "RegionmillError": "errors",
     "propose": "proposer",
+    "Store": "storage.store.reader",
+    "graph": "pipeline.graph",
+    "open": "storage.store.reader",
+    "run": "pipeline.run",
 }
 __all__ = list(_HOMES)
 

@@ -150,15 +150,27 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
 
     def read_locally() -> bytes:
         # Non-blocking, or a named pipe among the images would wait for ever.
-        descriptor = os.open(url, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            first = start or 0
-            last = os.fstat(descriptor).st_size if stop is None else stop
-            return os.pread(descriptor, max(last - first, 0), first)
-        finally:
-            os.close(descriptor)
+        with open(
+            url, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
+        ) as file:
+            if start:
+                file.seek(start)
+            return file.read(-1 if stop is None else stop - (start or 0)) or b""
 
     return retry(read_locally, url)
+
+
+@contextmanager
+def ranges(url: str) -> Iterator[Callable[[int, int], bytes]]:
+    """Give a function that reads the file from a start up to a stop, for several small reads."""
+    if not is_local(url):
+        yield lambda start, stop: read(url, start, stop)
+        return
+    descriptor = os.open(url, os.O_RDONLY)
+    try:
+        yield lambda start, stop: os.pread(descriptor, stop - start, start)
+    finally:
+        os.close(descriptor)
 
 
 def exists(url: str) -> bool:

@@ -1,0 +1,1 @@
+"""The Zarr store of proposals: its format, its writer and its reader. See docs/store.md."""

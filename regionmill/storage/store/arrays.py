@@ -1,0 +1,115 @@
+"""The bytes of a two-dimensional Zarr v3 array under the sharding codec.
+
+zarr-python writes our metadata and is the tests' oracle. Shards go through this module, which is
+tens of times faster on random reads and safe after a fork.
+"""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import google_crc32c
+import numpy as np
+from numcodecs import zstd
+
+ZSTD_LEVEL = 6  # label maps are a sixth smaller than at level 3, and gain little more above
+_ABSENT = 2**64 - 1
+_INDEX_ENTRY = struct.Struct("<QQ")  # an inner chunk's offset and length
+_LONGEST_CHUNK = 2**26
+
+Chunks = Sequence[bytes]  # the compressed inner chunks of one block, left to right
+Ranges = Callable[[int, int], bytes]
+
+
+class Corrupt(Exception):
+    """A shard's bytes are not those that were written."""
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array of one row per image, cut into shards of rows, and those into blocks of rows.
+
+    A block is a strip of inner chunks. Rows are far wider than most images need, and the chunks
+    past the end of the data are absent, so any count is held without padding.
+    """
+
+    name: str
+    dtype: str
+    width: int
+    shard_rows: int
+    block_rows: int
+    chunk_width: int
+
+    def file(self, shard: int) -> str:
+        return f"{self.name}/c.{shard}.0"
+
+    def encode(self, values: np.ndarray) -> list[bytes]:
+        """Compress one block, given as up to `block_rows` rows of up to `width` values."""
+        chunks = []
+        for start in range(0, values.shape[1], self.chunk_width):
+            part = values[:, start : start + self.chunk_width]
+            padded = np.zeros((self.block_rows, self.chunk_width), self.dtype)
+            padded[: part.shape[0], : part.shape[1]] = part
+            chunks.append(_sealed(zstd.compress(padded, ZSTD_LEVEL)))
+        return chunks
+
+    def decode(self, chunks: Chunks) -> np.ndarray:
+        """One block's rows, as far to the right as its chunks reach."""
+        values = np.empty((len(chunks), self.block_rows, self.chunk_width), self.dtype)
+        for chunk, target in zip(chunks, values, strict=True):
+            zstd.decompress(_unsealed(chunk), target)
+        return values.swapaxes(0, 1).reshape(self.block_rows, -1)
+
+    def pack(self, blocks: Sequence[Chunks]) -> bytes:
+        """A shard's file: the index, then the chunks of its blocks in order."""
+        index = np.full((self.shard_rows // self.block_rows, self._strip, 2), _ABSENT, "<u8")
+        offset = index.nbytes + 4
+        for block, chunks in enumerate(blocks):
+            for column, chunk in enumerate(chunks):
+                index[block, column] = offset, len(chunk)
+                offset += len(chunk)
+        return b"".join([_sealed(index.tobytes()), *(c for chunks in blocks for c in chunks)])
+
+    def unpack(self, data: bytes) -> Ranges:
+        """Check a whole shard file's index, and return the file in the form that `fetch` takes."""
+        entries = self.shard_rows // self.block_rows * self._strip
+        _unsealed(data[: entries * _INDEX_ENTRY.size + 4])
+        return lambda start, stop: data[start:stop]
+
+    def fetch(self, read: Ranges, block: int) -> list[bytes]:
+        """One block's chunks, by reading only its own part of the index."""
+        size = self._strip * _INDEX_ENTRY.size
+        index = read(block * size, (block + 1) * size)
+        if len(index) < size:
+            raise Corrupt("is cut short")
+        chunks = []
+        for offset, length in _INDEX_ENTRY.iter_unpack(index):
+            if offset == _ABSENT:
+                break
+            if not 4 < length < _LONGEST_CHUNK or offset >> 48:
+                raise Corrupt("has a broken index")
+            chunks.append(read(offset, offset + length))
+        return chunks
+
+    @property
+    def _strip(self) -> int:
+        return self.width // self.chunk_width
+
+
+def checksum(chunks: Chunks) -> int:
+    """One number for a block: the CRC-32 of its chunks' own checksums."""
+    return zlib.crc32(b"".join([chunk[-4:] for chunk in chunks]))
+
+
+def _sealed(data: bytes) -> bytes:
+    return data + google_crc32c.value(data).to_bytes(4, "little")
+
+
+def _unsealed(sealed: bytes) -> bytes:
+    data = sealed[:-4]
+    if not data or google_crc32c.value(data) != int.from_bytes(sealed[-4:], "little"):
+        raise Corrupt("fails its checksum")
+    return data

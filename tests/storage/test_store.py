@@ -1,0 +1,194 @@
+import json
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import warnings
+import zlib
+
+import numpy as np
+import psutil
+import pytest
+import zarr
+
+import regionmill
+from regionmill.errors import RegionmillError
+from regionmill.storage.sources import open_source
+from regionmill.storage.store.reader import NoProposals
+from regionmill.storage.store.records import Status
+from regionmill.storage.store.shards import DamagedStore
+from tests.helpers import random_proposals
+from tests.stores import contents, store_from, store_of, write_images
+
+
+def assert_same(found, expected):
+    assert found.size == expected.size
+    for name in ("boxes", "scores", "predicted_iou", "bits"):
+        np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), strict=True)
+    np.testing.assert_array_equal(found.label_map.cells, expected.label_map.cells, strict=True)
+
+
+@pytest.fixture
+def results():
+    return [random_proposals(seed) for seed in range(10)]
+
+
+@pytest.fixture
+def store(tmp_path, results):
+    return store_of(tmp_path / "s.zarr", results)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_results_come_back_from_the_reader_and_from_bare_zarr(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    top_k = [None, 1, 30, 1500][seed % 4]
+    results = []
+    for index in range(rng.integers(1, 7)):
+        cells = tuple(rng.choice([1, 7, 256, 300], 2).tolist())
+        size = tuple(side + int(rng.integers(0, 3000)) for side in cells)
+        count = rng.choice([0, 1, top_k or 2048, rng.integers(top_k or 2048)])
+        superpixels = int(rng.choice([1, 8, 9, 1100]))
+        proposals = random_proposals(seed + index, size, cells, superpixels, count)
+        results.append(proposals if rng.random() < 0.8 else f"cause {index} é")
+    keys = [f"{'ü/ ' * rng.integers(9)}{index}" for index in range(len(results))]
+    store = store_of(tmp_path / "s", results, keys, int(rng.integers(1, 5)), top_k=top_k)
+
+    assert store.keys == keys
+    whole = [image for shard in range(store.shard_count) for image in store.shard(shard)]
+    root = zarr.open_group(tmp_path / "s", mode="r")
+    for index, expected in enumerate(results):
+        assert root["keys"][index].tobytes().rstrip(b"\0").decode() == keys[index]
+        assert root["key_hashes"][index, 0] == zlib.crc32(keys[index].encode())
+        if isinstance(expected, str):
+            assert store.failures()[keys[index]] == whole[index].record.cause == expected
+            assert root["causes"][index].tobytes().rstrip(b"\0").decode() == expected
+            continue
+        for found in (store[index], store[keys[index]], whole[index].proposals):
+            assert_same(found, expected)
+        assert root["info"][index, :5].tolist() == [1, *expected.size, 1, len(expected)]
+        for name, values in (("labels", expected.label_map.cells), ("bits", expected.bits)):
+            np.testing.assert_array_equal(root[name][index, : values.size], values.ravel())
+        boxes = root["boxes"][index, : 6 * len(expected)].reshape(-1, 6)
+        np.testing.assert_array_equal(boxes[:, :4], expected.boxes)
+
+
+def test_keys_behave_as_a_list(tmp_path):
+    keys = [f"n{index % 7}/{index}.jpg" for index in range(3000)] + ["plumless", "buckeroo"]
+    assert zlib.crc32(b"plumless") == zlib.crc32(b"buckeroo")
+    store = store_of(tmp_path / "s", ["bad"] * len(keys), keys, shard_size=2048)
+    assert list(store.keys) == keys
+    for part in (slice(250, 260), slice(None, None, -300), slice(5, 2), slice(-3, None), -1, 256):
+        assert store.keys[part] == keys[part]
+    assert [store.position(key) for key in keys[-3:]] == [2999, 3000, 3001]
+    assert "n0/0.jpg" in store and "n0/0" not in store.keys
+    with pytest.raises(KeyError, match=r"no image has the key 'n0/0'"):
+        store["n0/0"]
+    with pytest.raises(IndexError):
+        store[3002]
+
+
+def test_a_failed_or_unfinished_image_raises_its_cause(tmp_path, results):
+    store = store_of(tmp_path / "s", [*results[:3], "truncated file", *results[4:]], skip=[1])
+    with pytest.raises(NoProposals, match=r"003\.png.*truncated file"):
+        store["003.png"]
+    with pytest.raises(NoProposals, match=r"005\.png.*not done yet"):
+        store[5]
+    assert store.statuses().tolist() == [1, 1, 1, 2, 0, 0, 0, 0, 1, 1]
+    assert [image.record.status for image in store.shard(1)] == [Status.PENDING] * 4
+    assert_same(store[np.int64(-1)], results[-1])
+
+
+def test_boxes_are_read_without_the_masks(store, results, tmp_path):
+    (tmp_path / "s.zarr/labels/c.0.0").unlink()
+    np.testing.assert_array_equal(store[0][:5].boxes, results[0].boxes[:5])
+    with pytest.raises(DamagedStore, match=r"labels/c\.0\.0: is missing"):
+        store[0].mask(0)
+
+
+@pytest.mark.parametrize("name", ["boxes", "labels", "bits", "info", "keys"])
+def test_damage_never_reads_as_proposals(store, results, tmp_path, name):
+    path = tmp_path / "s.zarr" / name / "c.0.0"
+    good = path.read_bytes()
+    flips = [good[:at] + bytes([good[at] ^ 4]) + good[at + 1 :] for at in range(0, len(good), 7)]
+    for bad in [b"", good[:9], good[:-1], bytes(len(good)), *flips]:
+        path.write_bytes(bad)
+        if name != "keys":
+            with pytest.raises(DamagedStore):
+                [image.proposals.bits for image in store.shard(0)]
+        for index in range(4):
+            try:
+                assert_same(store[f"{index:03}.png"], results[index])
+            except DamagedStore:
+                continue
+
+
+def test_a_mixture_of_two_writers_files_is_exposed(store, tmp_path):
+    (tmp_path / "s.zarr/bits/c.0.0").write_bytes((tmp_path / "s.zarr/bits/c.1.0").read_bytes())
+    with pytest.raises(DamagedStore, match="does not match"):
+        store[0].masks()
+
+
+def test_images_are_found_under_a_new_root_and_refused_when_changed(tmp_path):
+    folder = write_images(tmp_path / "images", 3)
+    store = store_from(tmp_path / "s", open_source(folder))
+    assert store.image_bytes(1) == (folder / "001.png").read_bytes()
+    moved = folder.rename(tmp_path / "moved")
+    with pytest.raises(RegionmillError, match="new root"):
+        store.image_bytes(1)
+    store = regionmill.open(tmp_path / "s", root=moved)
+    assert store.image_bytes("001.png") == (moved / "001.png").read_bytes()
+    (moved / "001.png").write_bytes((moved / "002.png").read_bytes())
+    with pytest.raises(RegionmillError, match=r"001\.png.*has changed"):
+        store.image_bytes(1)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_store_that_was_read_works_in_other_processes(store, results, method):
+    handles = psutil.Process().num_fds()
+    assert_same(pickle.loads(pickle.dumps(store))["007.png"], results[7])
+    assert psutil.Process().num_fds() <= handles
+    with warnings.catch_warnings(action="ignore"):
+        pool = multiprocessing.get_context(method).Pool(1)
+    with pool:
+        assert_same(pool.apply(store.__getitem__, ["002.png"]), results[2])
+
+
+def test_reading_imports_neither_dask_nor_onnx_runtime(store):
+    code = (
+        f"import sys, regionmill; regionmill.open({store.url!r})[0].bits;"
+        "assert not {'dask', 'distributed', 'onnxruntime', 'zarr'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_another_list_or_setting_is_refused_and_nothing_changes(store, results, tmp_path):
+    before = contents(store.url)
+    with pytest.raises(RegionmillError, match="top_k 1000, not 50"):
+        store_of(store.url, results, top_k=50)
+    with pytest.raises(RegionmillError, match=r"10 of them, not 9"):
+        store_of(store.url, results[:9])
+    with pytest.raises(RegionmillError, match="other names"):
+        store_of(store.url, results, list("abcdefghij"))
+    assert contents(store.url) == before
+    with pytest.raises(RegionmillError, match=r"not a store, and holds 's\.zarr'"):
+        store_of(tmp_path, results)
+
+
+def test_what_is_no_store_of_ours_is_named(store, tmp_path):
+    with pytest.raises(RegionmillError, match="no store here"):
+        regionmill.open(tmp_path / "missing")
+    zarr.create_group(tmp_path / "other.zarr")
+    with pytest.raises(RegionmillError, match="not a regionmill store"):
+        regionmill.open(tmp_path / "other.zarr")
+    root = json.loads((tmp_path / "s.zarr/zarr.json").read_text())
+    root["attributes"]["regionmill"]["format_version"] += 1
+    (tmp_path / "s.zarr/zarr.json").write_text(json.dumps(root))
+    with pytest.raises(RegionmillError, match="needs a newer regionmill"):
+        regionmill.open(store.url)
+
+
+def test_a_key_with_credentials_is_refused(tmp_path):
+    with pytest.raises(RegionmillError, match="holds credentials") as refusal:
+        store_of(tmp_path / "s", ["bad"], ["http://127.0.0.1/a.jpg?X-Amz-Signature=hunter2"])
+    assert "hunter2" not in str(refusal.value)
+    assert not (tmp_path / "s").exists()
