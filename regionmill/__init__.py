@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Proposals": "regions.proposals",
     "RegionmillError": "errors",
+    "evaluate": "pipeline.evaluate",
     "propose": "proposer",
     "Store": "storage.store.reader",
     "graph": "pipeline.graph",
