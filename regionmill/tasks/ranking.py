@@ -1,0 +1,114 @@
+"""An order in which every prefix is both good and varied."""
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from regionmill.jit import kernel
+from regionmill.regions.bits import as_words
+
+SKETCH_BITS = 2048
+
+
+def diverse_order(
+    bits: np.ndarray, areas: np.ndarray, scores: np.ndarray, limit: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pick regions greedily by score times one minus the squared IoU with those already picked.
+
+    `areas` are the superpixels'. Returns the first `limit` picks and their discounted scores,
+    which never rise; a smaller `limit` gives a prefix. Overlaps are approximate: each superpixel
+    is a run of bits in proportion to its area, so that an intersection is a population count.
+    """
+    spare = max(SKETCH_BITS - len(areas), 0)
+    widths = 1 + (areas * (spare / areas.sum(dtype=np.float64))).astype(np.int64)
+    sketches = _sketch(as_words(bits), np.concatenate([[0], np.cumsum(widths)]))
+    limit = len(bits) if limit is None else min(limit, len(bits))
+    return _pick(sketches, np.maximum(scores, 0).astype(np.float32), limit)
+
+
+@intrinsic
+def _popcount(_context: object, _word: object) -> object:
+    return types.int64(types.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
+
+
+@kernel
+def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    one, everything = np.uint64(1), ~np.uint64(0)
+    sketches = np.zeros((len(words), (starts[-1] + 512) // 512 * 8), np.uint64)
+    for row in range(len(words)):
+        # Toggle a bit where each run of members starts or stops, then fill in by prefix XOR.
+        carry = np.uint64(0)
+        for column in range(words.shape[1]):
+            word = words[row, column]
+            changes, carry = word ^ (word << one | carry), word >> np.uint64(63)
+            while changes:
+                at = starts[column * 64 + _popcount(~changes & (changes - one))]
+                sketches[row, at >> 6] ^= one << np.uint64(at & 63)
+                changes &= changes - one
+        sketches[row, starts[-1] >> 6] ^= carry << np.uint64(starts[-1] & 63)
+        inside = np.uint64(0)
+        for column in range(sketches.shape[1]):
+            word = sketches[row, column]
+            for shift in (1, 2, 4, 8, 16, 32):
+                word ^= word << np.uint64(shift)
+            word ^= inside
+            sketches[row, column], inside = word, everything * (word >> np.uint64(63))
+    return sketches
+
+
+@kernel(fastmath={"nnan", "ninf", "nsz", "reassoc"})
+def _pick(sketches: np.ndarray, scores: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    count, width = sketches.shape
+    sizes = np.zeros(count, np.int32)
+    for row in range(count):
+        for column in range(width):
+            sizes[row] += _popcount(sketches[row, column])
+    # Values only fall, so a region need be compared with later picks only when it is in the lead.
+    values, overlaps, compared = (
+        scores.copy(),
+        np.zeros(count, np.float32),
+        np.zeros(count, np.int32),
+    )
+    leaders = np.empty(2 * count, np.int32)  # a tournament, whose leaf count + i is region i
+    for slot in range(2 * count - 1, 0, -1):
+        leaders[slot] = slot - count if slot >= count else _better(leaders, values, slot)
+    picks, picked_values = np.empty(limit, np.int64), np.empty(limit, np.float32)
+    picked = np.empty((width, limit), np.uint64)  # transposed, so the inner loops run over picks
+    picked_sizes, shared = np.empty(limit, np.int32), np.empty(limit, np.int64)
+    done = 0
+    while done < limit:
+        best = leaders[1]
+        if compared[best] == done:
+            picks[done], picked_values[done], picked_sizes[done] = best, values[best], sizes[best]
+            for column in range(width):
+                picked[column, done] = sketches[best, column]
+            values[best] = -1
+            done += 1
+        else:
+            first, fresh = compared[best], done - compared[best]
+            for pick in range(fresh):
+                shared[pick] = 0
+            for column in range(width):
+                word = sketches[best, column]
+                if word:
+                    others = picked[column, first:done]
+                    for pick in range(fresh):
+                        shared[pick] += _popcount(word & others[pick])
+            most, other_sizes = overlaps[best], picked_sizes[first:done]
+            for pick in range(fresh):
+                both = np.float32(shared[pick])
+                iou = both / (np.float32(sizes[best] + other_sizes[pick]) - both)
+                most = iou if iou > most else most
+            overlaps[best], compared[best] = most, done
+            values[best] = min(values[best], scores[best] * max(0, 1 - most * most))
+        slot = (count + best) >> 1
+        while slot:
+            leaders[slot] = _better(leaders, values, slot)
+            slot >>= 1
+    return picks, picked_values
+
+
+@kernel(inline="always")
+def _better(leaders: np.ndarray, values: np.ndarray, slot: int) -> int:
+    left, right = leaders[2 * slot], leaders[2 * slot + 1]
+    return right if values[right] > values[left] else left
