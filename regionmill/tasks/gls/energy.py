@@ -56,16 +56,15 @@ class Energy:
         np.fill_diagonal(self.as_ground, np.inf)
         self.as_figure = np.where(self.held, np.inf, like_ground)
 
-    def figures(self, triplets: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The best figure, bool (m, nodes), for each triplet and each seed outside its ground set.
+    def seeds(self, triplets: np.ndarray) -> np.ndarray:
+        """Bool (triplets, nodes): a seed is any node that the triplet does not hold as ground."""
+        return ~self.held[triplets[:, 0].astype(int)]
 
-        triplets: rows of (ground set, alpha, lambda). seeds: bool (nodes,), the nodes to try.
-        Also returns the row of `triplets` that gave each figure.
-        """
-        grounds, alphas, lambdas = triplets[:, 0].astype(int), triplets[:, 1], triplets[:, 2]
-        rows, nodes = (seeds & ~self.held[grounds]).nonzero()
-        unaries = self.as_figure[grounds[rows]] - lambdas[rows, None] * self.as_ground[nodes]
-        return min_cuts(self.edges, self.weights, unaries, alphas[rows]), rows
+    def figures(self, triplets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """The best figure, bool (m, nodes), for each row (ground set, alpha, lambda) and its seed."""
+        grounds, alphas, lambdas = triplets.T
+        unaries = self.as_figure[grounds.astype(int)] - lambdas[:, None] * self.as_ground[seeds]
+        return min_cuts(self.edges, self.weights, unaries, alphas)
 
 
 @kernel

@@ -62,7 +62,8 @@ def global_search(
         if limit and len(distinct(np.vstack(found))) >= limit:
             break
         for energy, owner in zip(energies, owners, strict=False):
-            figures, _ = energy.figures(triplet[None], np.ones(len(energy.as_ground), bool))
+            rows, seeds = energy.seeds(triplet[None]).nonzero()
+            figures = energy.figures(triplet[None][rows], seeds)
             found.append(pack(figures[:, owner]))
     bits = np.vstack(found)
     return Ranked(labels, bits[distinct(bits)][:limit])
