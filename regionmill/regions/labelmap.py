@@ -8,7 +8,7 @@ import numpy as np
 from regionmill.jit import kernel
 
 # EXIF orientation -> (transpose, then flip the rows, then flip the columns), stored to upright.
-_TURNS = {
+TURNS = {
     1: (False, False, False),
     2: (False, False, True),
     3: (False, True, True),
@@ -84,7 +84,7 @@ class LabelMap:
 
     def turned(self, exif: int) -> "LabelMap":
         """The map of the picture after a viewer applies EXIF orientation `exif` (1 to 8)."""
-        transpose, flip_rows, flip_cols = _TURNS[exif]
+        transpose, flip_rows, flip_cols = TURNS[exif]
         cells, y_edges, x_edges = self.cells, self.y_edges, self.x_edges
         if transpose:
             cells, y_edges, x_edges = cells.T, x_edges, y_edges

@@ -25,13 +25,27 @@ def blur(planes: np.ndarray, sigma: float) -> np.ndarray:
     return smooth
 
 
-def felzenszwalb(planes: np.ndarray, k: float, min_area: int, most: int = 2000) -> np.ndarray:
+def felzenszwalb(
+    planes: np.ndarray,
+    k: float,
+    min_area: int,
+    most: int = 2000,
+    barriers: np.ndarray | None = None,
+) -> np.ndarray:
     """Graph-based segmentation (Felzenszwalb and Huttenlocher, 2004) of smoothed (c, h, w) planes.
 
     A larger `k`, in the planes' units, gives larger superpixels. `min_area` grows as far as is
     needed to leave at most `most`, which bounds every later stage's time on noise and texture.
+    `barriers` (h, w) are added to the distances of each pixel from its neighbours.
     """
-    return _join(_pixel_distances(planes), k * _STEPS, min_area, most)
+    distances = _pixel_distances(planes)
+    if barriers is not None:
+        steps = (barriers * (_STEPS / 2)).astype(np.uint16)
+        distances[0, :, :-1] += steps[:, :-1] + steps[:, 1:]
+        distances[1, :-1] += steps[:-1] + steps[1:]
+        for inner in (distances[0, :, :-1], distances[1, :-1]):
+            np.minimum(inner, _LEVELS - 2, out=inner)
+    return _join(distances, k * _STEPS, min_area, most)
 
 
 def slic(lab: np.ndarray, size: float, compactness: float = 10, iterations: int = 4) -> np.ndarray:
