@@ -32,7 +32,7 @@ class Miss(NamedTuple):
     negative_area: float
     key: str
     name: str
-    box: tuple[float, ...]
+    number: int  # its place among its image's objects
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +91,7 @@ COUNTS = (
     "objects",
     "images",  # with truth, failed ones among them
     "failed_images",
+    "images_without_results",  # in a results file
     "images_without_truth",
     "truth_without_images",
     "difficult_skipped",
@@ -164,9 +165,7 @@ def tally(
             total = rows[members].sum(axis=0)
             sums[kind, by, name] = total[_REPORTED_ROWS] if by == "class" else total
     misses = [
-        Miss(
-            iou, -float(objects.areas[i]), key, objects.classes[i], tuple(objects.boxes[i].tolist())
-        )
+        Miss(iou, -float(objects.areas[i]), key, objects.classes[i], int(i))
         for i, iou in zip(kept, best.get("mask", best["box"])[:, -1].tolist(), strict=True)
     ]
     # Two an image at most, or one crowded picture would fill the list.

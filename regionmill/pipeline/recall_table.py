@@ -6,7 +6,7 @@ from typing import Any
 
 from regionmill.pipeline.recall import KINDS, REPORTED
 
-_METRICS = {"abo": "ABO", "recall50": "recall@.5", "recall70": "recall@.7", "ar": "AR"}
+METRICS = {"abo": "ABO", "recall50": "recall@.5", "recall70": "recall@.7", "ar": "AR"}
 _NOTES = {
     "failed_images": "failed images, whose objects count as missed",
     "images_without_results": "images without results, whose objects count as missed",
@@ -30,7 +30,7 @@ def recall_table(figures: dict[str, Any], *, by_class: bool = False) -> str:
             [f"top {budget:,}" if budget != "all" else "all", *_cells(figures[kind][str(budget)])]
             for budget in REPORTED
         ]
-        lines += _columns([[kind, *_METRICS.values()], *rows])
+        lines += _columns([[kind, *METRICS.values()], *rows])
     for by in ("size", "class") if by_class else ("size",):
         groups = figures[f"by_{by}"]
         if not groups or (by == "class" and len(groups) == 1):
@@ -53,7 +53,7 @@ def notes(figures: dict[str, Any]) -> list[tuple[str, int]]:
 
 
 def _cells(at: dict[str, float]) -> list[str]:
-    return [f"{at[metric]:.3f}" for metric in _METRICS]
+    return [f"{at[metric]:.3f}" for metric in METRICS]
 
 
 def _printable(name: str) -> str:

@@ -14,6 +14,8 @@ from typing import Any
 from regionmill.errors import RegionmillError
 from regionmill.storage import files
 
+NOT_UTF8 = "not UTF-8 text; save it with the encoding UTF-8"
+
 # What notebooks, archivers and network drives leave in a folder, besides names with a leading dot.
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 
@@ -119,13 +121,13 @@ def read_lines(url: str) -> Iterator[str]:
             if line := line.strip():
                 yield line
     except UnicodeError:
-        raise refusal(url, "not UTF-8 text; save it with the encoding UTF-8") from None
+        raise refusal(url, NOT_UTF8) from None
 
 
 def read_json(url: str, **options: Any) -> Any:
     try:
         return json.loads(read(url), **options)
     except UnicodeError:
-        raise refusal(url, "not UTF-8 text; save it with the encoding UTF-8") from None
+        raise refusal(url, NOT_UTF8) from None
     except (ValueError, RecursionError) as error:
         raise refusal(url, f"not valid JSON: {error}") from None

@@ -22,6 +22,7 @@ class Truth:
     label: Callable[[int], Label]  # by position in `names`
     ids: list[coco.Id] | None = None  # COCO's image ids
     category_id: int = 1  # one that COCOeval will not drop
+    places: list[str] | None = None  # the images in a source's order, where the truth knows it
 
 
 def open_truth(location: str | os.PathLike[str], *, split: str | None = None) -> Truth:
@@ -55,7 +56,7 @@ def _voc(root: str, split: str | None) -> Truth:
             return MaskLabel(f"{mask_folder}/{stem}{masks[stem]}", in_voc_root=True, xml=xml)
         return XmlLabel(xml)
 
-    return Truth(root, has_masks, names, label)
+    return Truth(root, has_masks, names, label, places=None if split is None else stems)
 
 
 def _folder(root: str) -> Truth:
@@ -64,7 +65,7 @@ def _folder(root: str) -> Truth:
     # Labelling tools save each XML beside its image, so PNGs beside XML files are not masks.
     chosen, kind = (xmls, XmlLabel) if xmls else (found, MaskLabel)
     names = [posixpath.splitext(name)[0] for name in chosen]
-    return Truth(root, not xmls, names, lambda index: kind(f"{root}/{chosen[index]}"))
+    return Truth(root, not xmls, names, lambda i: kind(f"{root}/{chosen[i]}"), places=names)
 
 
 def _coco(url: str) -> Truth:

@@ -1,0 +1,73 @@
+"""Draw an image's top proposals to a PNG.
+
+regionmill show photo.jpg --method deep
+regionmill show out.zarr n01440764/a.JPEG --grid
+"""
+
+import argparse
+import os
+from pathlib import PurePosixPath
+from typing import Any
+
+from regionmill.cli import options
+from regionmill.errors import RegionmillError
+
+DEFAULT_COUNT, MOST = 10, 300
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", metavar="IMAGE|STORE", help="an image to propose for, or a store")
+    add("key", metavar="KEY", nargs="?", help="in a store: the image's key, or its position")
+    add("-o", "--out", metavar="PNG", help="default: NAME.proposals.png, in this folder")
+    add("--grid", action="store_true", help="give each proposal a tile of its own")
+    add("--boxes", action="store_true", help="draw the boxes too")
+    add("--images", metavar="DIR", help="where a store's images are now, if they have moved")
+    options.add_filters(parser, top_k=str(DEFAULT_COUNT))
+    options.add_method(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from regionmill.regions import drawing
+    from regionmill.storage import files, paths
+
+    settings = {"top_k": DEFAULT_COUNT} | options.given(args)
+    if (settings["top_k"] or MOST + 1) > MOST:
+        raise RegionmillError(f"a picture holds at most {MOST} proposals; give a lower --top-k")
+    target = files.normalize(args.target)
+    read = _from_store if args.key is not None or paths.is_folder(target) else _from_image
+    url, pixels, proposals = read(args, settings)
+    out = args.out or f"{PurePosixPath(url if args.key is None else args.key).stem}.proposals.png"
+    if paths.extension(out) != ".png":
+        raise paths.refusal(out, "the picture is a PNG, so end its name with .png")
+    if os.path.realpath(files.normalize(out)) == os.path.realpath(url):
+        raise paths.refusal(out, "is the image itself; name another file")
+    picture = (drawing.tiles if args.grid else drawing.overlay)(pixels, proposals, boxes=args.boxes)
+    files.write(files.normalize(out), drawing.encode(picture, "PNG"))
+    print(f"{files.redact(out)}: the top {len(proposals)} proposals")
+    return 0
+
+
+def _from_image(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, Any, Any]:
+    from regionmill.proposer import propose
+    from regionmill.storage import files, images
+
+    pixels = images.as_pixels(args.target, settings.get("orientation", "upright"))
+    return files.normalize(args.target), pixels, propose(pixels, **settings)
+
+
+def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, Any, Any]:
+    from regionmill.pipeline.viewing import view
+    from regionmill.settings import FILTERS
+    from regionmill.storage.store.reader import Store
+
+    store = Store(args.target, args.images)
+    if args.key is None:
+        raise RegionmillError(f"name an image of the store too, such as {store.keys[0]}")
+    orientation = settings.pop("orientation", "upright")
+    if unused := sorted(settings.keys() - {"top_k", *FILTERS}):
+        raise RegionmillError(f"--{unused[0].replace('_', '-')} is for an image, not for a store")
+    by_position = args.key.isdecimal() and args.key not in store and int(args.key) < len(store)
+    image = store.image(int(args.key) if by_position else args.key)
+    pixels, proposals = view(store, image, orientation)
+    return store.origin.url(image.entry.key), pixels, proposals.filter(**settings)

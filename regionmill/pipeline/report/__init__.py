@@ -1,0 +1,1 @@
+"""`regionmill report`: one self-contained HTML page about a store."""
