@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as mask_api
 
+from regionmill.jit import kernel
 from regionmill.regions.overlap import Patch
 from regionmill.storage.images import MAX_PIXELS
 
@@ -35,8 +36,7 @@ def as_rle(segmentation: Any, size: tuple[int, int]) -> Rle:
 
 
 def as_patch(rle: Rle) -> Patch:
-    counts = rle["counts"]
-    runs = _runs(counts if isinstance(counts, str) else counts.decode())
+    runs = _runs(rle["counts"])
     height, width = rle["size"]
     return Patch.of(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T)
 
@@ -58,15 +58,23 @@ def _from_polygons(polygons: Any, height: int, width: int) -> Rle:
     return mask_api.merge(mask_api.frPyObjects(outlines, height, width))
 
 
-def _runs(counts: str) -> np.ndarray:
-    """The run lengths in compressed RLE: signed base-32 numbers, each relative to two before."""
-    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
-    if len(codes) == 0 or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
-        raise ValueError("its counts are not COCO's compressed RLE")
-    ends = np.flatnonzero(codes < 32) + 1
-    lengths = np.diff(ends, prepend=0)
-    places = np.arange(len(codes)) - np.repeat(ends - lengths, lengths)
-    runs = np.add.reduceat((codes & 31) << 5 * places, ends - lengths)
-    runs -= (codes[ends - 1] >> 4) << 5 * lengths
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return runs
+def _runs(counts: str | bytes) -> np.ndarray:
+    return _decode(np.frombuffer(counts.encode() if isinstance(counts, str) else counts, np.uint8))
+
+
+@kernel
+def _decode(text: np.ndarray) -> np.ndarray:
+    """Run lengths from signed base-32 numbers, each relative to two before; none if malformed."""
+    runs = np.empty(len(text), np.int64)
+    count = value = shift = 0
+    for character in text:
+        code = np.int64(character) - 48
+        if not 0 <= code < 64 or shift > 30:
+            return runs[:0]
+        value |= (code & 31) << shift
+        shift += 5
+        if code < 32:
+            value -= (code >> 4) << shift
+            runs[count] = value + runs[count - 2] if count > 2 else value
+            count, value, shift = count + 1, 0, 0
+    return runs[: 0 if shift else count]

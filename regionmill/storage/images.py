@@ -12,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from regionmill.errors import RegionmillError
+from regionmill.regions.labelmap import TURNS
 from regionmill.storage import files, paths
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses a file
@@ -21,18 +22,6 @@ EXTENSIONS = frozenset(
     | {".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"}
 )
 ORIENTATIONS = ("upright", "stored")
-
-# EXIF orientation: whether to swap the axes, and then the step along the rows and the columns.
-_TURNS = {
-    1: (False, 1, 1),
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
 
 
 class BadImage(RegionmillError):
@@ -75,8 +64,9 @@ def stored_frame(data: bytes) -> tuple[tuple[int, int], int]:
 
 def turn_upright(pixels: np.ndarray, exif: int) -> np.ndarray:
     """A view of stored pixels as a viewer shows them."""
-    swap, row_step, column_step = _TURNS[exif]
-    return (pixels.swapaxes(0, 1) if swap else pixels)[::row_step, ::column_step]
+    transpose, flip_rows, flip_cols = TURNS[exif]
+    pixels = pixels.swapaxes(0, 1) if transpose else pixels
+    return pixels[:: -1 if flip_rows else 1, :: -1 if flip_cols else 1]
 
 
 @contextmanager
@@ -132,7 +122,7 @@ def _from_pil(image: Image.Image, orientation: str) -> Decoded:
 def _exif_orientation(image: Image.Image) -> int:
     try:
         tag = image.getexif().get(ExifTags.Base.Orientation)
-        return int(tag) if tag is not None and tag in _TURNS else 1
+        return int(tag) if tag is not None and tag in TURNS else 1
     except Exception:  # damaged metadata leaves the picture itself usable
         return 1
 

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +18,7 @@ from regionmill.storage import files
 NOT_UTF8 = "not UTF-8 text; save it with the encoding UTF-8"
 
 # What notebooks, archivers and network drives leave in a folder, besides names with a leading dot.
-_HIDDEN = (".", "__MACOSX", "@eaDir")
+_HIDDEN = re.compile(r"(?:^|/)(?:\.|__MACOSX|@eaDir|lost\+found)")
 
 
 def join(root: str, name: str) -> str:
@@ -30,7 +31,7 @@ def extension(name: str) -> str:
 
 
 def is_hidden(relative: str) -> bool:
-    return any(part.startswith(_HIDDEN) for part in relative.split("/"))
+    return _HIDDEN.search(relative) is not None
 
 
 def refusal(url: str, cause: object) -> RegionmillError:
@@ -81,7 +82,7 @@ def _walk_local(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator
         return  # a link back to a folder above: a loop
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(_HIDDEN) or entry.name == "lost+found":
+            if _HIDDEN.match(entry.name):
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 yield from _walk_local(entry.path, f"{prefix}{entry.name}/", ancestors | {real})

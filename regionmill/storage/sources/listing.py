@@ -11,63 +11,68 @@ import numpy as np
 
 from regionmill.storage import coco, files, images, paths, voc
 from regionmill.storage.sources import path_list, tars
-from regionmill.storage.sources.source import Origin, Source
+from regionmill.storage.sources.source import Known, Origin, Source
 
 Location = str | os.PathLike[str]
 
 
 def open_source(
-    location: Location, *, split: str | None = None, images: Location | None = None
+    location: Location,
+    *,
+    split: str | None = None,
+    images: Location | None = None,
+    known: Known | None = None,
 ) -> Source:
     """List the images at a path or URL.
 
     `split` chooses among a VOC root's images. `images` names the folder that holds the files of a
-    COCO data set, a VOC root or a list, where that is not the usual one.
+    COCO data set, a VOC root or a list, where that is not the usual one. `known` spares a rerun
+    from reading through all its tars again.
     """
     url = files.normalize(location)
     folder = None if images is None else files.normalize(images)
     if folder is not None and not paths.is_folder(folder):
         raise paths.refusal(folder, "no such folder of images")
-    source = _list(url, split, folder)
+    source = _list(url, split, folder, known)
     if folder is not None and source.origin.root != folder:
         raise paths.refusal(url, "--images is only for a COCO file, a VOC root or a list of paths")
     _check_keys(url, source.keys)
     return source
 
 
-def _list(url: str, split: str | None, folder: str | None) -> Source:
+def _list(url: str, split: str | None, folder: str | None, known: Known | None) -> Source:
     if paths.is_folder(url):
-        return _voc(url, split, folder) if voc.is_root(url) else _folder(url)
+        return _voc(url, split, folder) if voc.is_root(url) else _folder(url, known)
     if not paths.is_file(url):
         if re.search(r"[*?\[{]", url):
-            return tars.list_pattern(url)
+            return tars.list_pattern(url, known)
         raise paths.refusal(url, "no such file or folder")
     root, name = posixpath.split(url)
     extension = paths.extension(name)
     if extension == ".json":
         return _coco(url, folder)
     if extension == ".tar":
-        return tars.list_archives(root, [name])
+        return tars.list_archives(root, [name], known)
     if extension in images.EXTENSIONS:
-        return _numbered(Origin("folder", root), [name])
+        return Source.numbered(Origin("folder", root), [name])
     if extension in (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".rar"):
         raise paths.refusal(url, "only a plain .tar can be read in place; unpack this archive")
     origin = Origin("list", folder or root)
-    return _numbered(origin, path_list.read(url, origin))
+    return Source.numbered(origin, path_list.read(url, origin))
 
 
-def _folder(root: str) -> Source:
+def _folder(root: str, known: Known | None) -> Source:
     names = paths.walk(root, images.EXTENSIONS | {".tar"})
     archives = [name for name in names if paths.extension(name) == ".tar"]
     if not archives:
-        return _numbered(Origin("folder", root), names)
+        return Source.numbered(Origin("folder", root), names)
     if len(archives) == len(names):
-        return tars.list_archives(root, archives)
+        return tars.list_archives(root, archives, known)
     loose = [name for name in names if paths.extension(name) != ".tar"]
     if len(loose) < len(archives):  # shards with a stray picture, rather than unpacked archives
         cause = f"holds both tar archives and images ({loose[0]}); for the tars, name {root}/*.tar"
         raise paths.refusal(root, cause)
-    return _numbered(Origin("folder", root), loose)
+    return Source.numbered(Origin("folder", root), loose)
 
 
 def _voc(root: str, split: str | None, folder: str | None) -> Source:
@@ -78,7 +83,7 @@ def _voc(root: str, split: str | None, folder: str | None) -> Source:
     keys = stems if split is None else voc.read_split(root, split).stems
     if keys and set(stems).isdisjoint(keys):
         raise paths.refusal(folder, f"holds no image of the split {split}, such as {keys[0]}")
-    return _numbered(Origin("voc", folder, suffixes), keys)
+    return Source.numbered(Origin("voc", folder, suffixes), keys)
 
 
 def _coco(url: str, folder: str | None) -> Source:
@@ -108,10 +113,6 @@ def _coco_folder(url: str, file_name: str) -> str:
         if paths.is_file(Origin("coco", folder).url(file_name)):
             return folder
     raise paths.refusal(url, f"its images are not in {usual}; name their folder with --images")
-
-
-def _numbered(origin: Origin, keys: list[str]) -> Source:
-    return Source(origin, keys, np.arange(len(keys), dtype=np.int64))
 
 
 def _check_keys(url: str, keys: list[str]) -> None:

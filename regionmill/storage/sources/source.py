@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class Origin:
     kind: str  # folder, list, voc, coco or tar
     root: str  # the absolute path or URL of the folder that keys are relative to
     suffixes: Sequence[str] = ("",)  # what a file's name adds to its key: VOC's keys are stems
+    stamp: str = ""  # of a set of tars: equal stamps mean that none was written since
 
     @property
     def annotated(self) -> bool:
@@ -28,11 +29,8 @@ class Origin:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain JSON without credentials; `Origin(**that)` restores it."""
-        return {
-            "kind": self.kind,
-            "root": files.without_credentials(self.root),
-            "suffixes": list(self.suffixes),
-        }
+        root = files.without_credentials(self.root)
+        return asdict(self) | {"root": root, "suffixes": list(self.suffixes)}
 
     def moved(self, root: str | os.PathLike[str]) -> Origin:
         """The same images under another root: their folder, the VOC root, or their one tar."""
@@ -79,6 +77,10 @@ class Source:
     spans: np.ndarray | None = None  # int64 (n, 2): the offset and length of each tar member
     category_id: int = 1  # the least of a COCO file's categories
 
+    @classmethod
+    def numbered(cls, origin: Origin, keys: list[str], spans: np.ndarray | None = None) -> Source:
+        return cls(origin, keys, np.arange(len(keys), dtype=np.int64), spans)
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -89,3 +91,7 @@ class Source:
     def read(self, index: int) -> bytes:
         """The bytes of the image at a position."""
         return self.origin.read(self.keys[index], None if self.spans is None else self.spans[index])
+
+
+# Gives the listing that a store holds, if it was made from tars with this origin's stamp.
+Known = Callable[[Origin], Source | None]

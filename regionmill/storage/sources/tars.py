@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import posixpath
 import re
-import tarfile
+import uuid
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import IO
+from typing import Any, TypeAlias
 
 import numpy as np
 from braceexpand import UnbalancedBracesError, braceexpand
+from tqdm import tqdm
 
 from regionmill.storage import files, images, paths
-from regionmill.storage.sources.source import Origin, Source
+from regionmill.storage.sources import tar_headers
+from regionmill.storage.sources.source import Known, Origin, Source
 
+_WANTED = (".tar", *images.EXTENSIONS)
 _REMOTE_READERS = 16
-_REMOTE_BLOCK = 4 << 20  # headers lie an image apart: one request for many beats one for each
+_REMOTE_BLOCK = 2 << 20  # headers lie an image apart: one request for many beats one for each
+_CHANGE_MARKS = ("mtime", "ETag", "etag", "generation", "LastModified")
+
+Index: TypeAlias = "tuple[list[str], array[int]]"
 
 
-def list_pattern(pattern: str) -> Source:
+def list_pattern(pattern: str, known: Known | None) -> Source:
     """The archives that a glob or a brace range such as `shards/{000..127}.tar` names."""
     root = posixpath.dirname(re.split(r"[*?\[{]", pattern)[0])
     filesystem, top = files.filesystem(root)
@@ -40,58 +48,66 @@ def list_pattern(pattern: str) -> Source:
         names += [match for match in relative if not paths.is_hidden(match)]
     archives = [name for name in names if paths.extension(name) == ".tar"]
     if archives:
-        return list_archives(root, archives)
+        return list_archives(root, archives, known)
     keys = [name for name in names if paths.extension(name) in images.EXTENSIONS]
     if not keys:
         raise paths.refusal(pattern, "matches no tar archive and no image")
-    return Source(Origin("folder", root), keys, np.arange(len(keys), dtype=np.int64))
+    return Source.numbered(Origin("folder", root), keys)
 
 
-def list_archives(root: str, names: list[str]) -> Source:
+def list_archives(root: str, names: list[str], known: Known | None) -> Source:
     """The images of the named archives under `root`, in the order in which they are stored."""
     keys: list[str] = []
     spans = array("q")
-    with ThreadPoolExecutor(_REMOTE_READERS if "://" in root else 1) as pool:
-        for archive_keys, archive_spans in pool.map(lambda name: _index(root, name), names):
-            keys += archive_keys
-            spans += archive_spans
-    ids = np.arange(len(keys), dtype=np.int64)
-    return Source(Origin("tar", root), keys, ids, np.frombuffer(spans, np.int64).reshape(-1, 2))
+    readers = 1 if files.is_local(root) else _REMOTE_READERS
+    with ThreadPoolExecutor(readers) as outer, ThreadPoolExecutor(readers) as inner:
+        stamps = outer.map(_stamp, (paths.join(root, name) for name in names))
+        stamp = hashlib.sha256(repr(list(zip(names, stamps, strict=True))).encode()).hexdigest()
+        origin = Origin("tar", root, stamp=stamp)
+        if known is not None and (listed := known(origin)) is not None:
+            return listed
+        found = outer.map(lambda name: _index(paths.join(root, name), name, 0, inner.map), names)
+        for more_keys, more_spans in tqdm(found, "reading tars", len(names), delay=3, leave=False):
+            keys += more_keys
+            spans += more_spans
+    return Source.numbered(origin, keys, np.frombuffer(spans, np.int64).reshape(-1, 2))
 
 
-def _index(root: str, name: str) -> tuple[list[str], array[int]]:
-    url = paths.join(root, name)
+def _stamp(url: str) -> list[str]:
+    """What changes when a file is written again."""
+    filesystem, path = files.filesystem(url if "://" in url else os.path.realpath(url))
+    with paths.refusing(url):
+        info = files.retry(lambda: filesystem.info(path), url)
+    marks = [str(info[name]) for name in _CHANGE_MARKS if info.get(name)]
+    return [str(info["size"]), *(marks or [uuid.uuid4().hex])]
 
-    def scan() -> tuple[list[str], array[int]]:
-        filesystem, path = files.filesystem(url)
-        keys, spans = [], array("q")
-        with filesystem.open(path, "rb", block_size=_REMOTE_BLOCK) as file:
-            for key, member in _members(file, name, 0):
-                keys.append(key)
-                spans.extend((member.offset_data, member.size))
-        return keys, spans
 
+def _index(url: str, prefix: str, start: int, map_inner: Callable[..., Any] = map) -> Index:
+    """The keys and spans of the archive at `start`, and of the archives inside it."""
     try:
         with paths.refusing(url):
-            return files.retry(scan, url)
-    except tarfile.TarError as error:
-        raise paths.refusal(url, f"truncated, damaged or compressed tar ({error})") from None
+            found = files.retry(lambda: _scan(url, prefix, start), url)
+    except ValueError as error:
+        raise paths.refusal(url, f"truncated, damaged or compressed tar: {error}") from None
+    inner = [(key, offset) for key, offset, _ in found if key[-4:].lower() == ".tar"]
+    indices = map_inner(lambda archive: _index(url, *archive), inner)
+    keys, spans = [], array("q")
+    for key, offset, size in found:
+        is_archive = key[-4:].lower() == ".tar"
+        more_keys, more_spans = next(indices) if is_archive else ([key], (offset, size))
+        keys += more_keys
+        spans.extend(more_spans)
+    return keys, spans
 
 
-def _members(file: IO[bytes], prefix: str, start: int) -> Iterator[tuple[str, tarfile.TarInfo]]:
-    """Image members of the archive at `start`. Their offsets count from the outermost file."""
-    file.seek(start)
-    with tarfile.TarFile(fileobj=file, encoding="utf-8") as archive:
-        while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
-            name = posixpath.normpath(member.name).lstrip("/")
-            if not member.isreg() or paths.is_hidden(name):
-                continue
-            if paths.extension(name) == ".tar":
-                yield from _members(file, f"{prefix}/{name}", member.offset_data)
-            elif paths.extension(name) in images.EXTENSIONS:
-                yield f"{prefix}/{name}", member
-        # tarfile ends silently at a cut or a bad header; a whole archive ends with a zero block.
-        file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError(f"{prefix} breaks off at byte {archive.offset:,}")
+def _scan(url: str, prefix: str, start: int) -> list[tuple[str, int, int]]:
+    filesystem, path = files.filesystem(url)
+    found = []
+    local = files.is_local(url)
+    with open(url, "rb") if local else filesystem.open(path, block_size=_REMOTE_BLOCK) as file:
+        for name, offset, size in tar_headers.members(file, start):
+            if name.lower().endswith(_WANTED):
+                name = posixpath.normpath(name).lstrip("/")
+                if not paths.is_hidden(name):
+                    found.append((f"{prefix}/{name}", offset, size))
+    return found

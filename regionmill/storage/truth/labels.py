@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from regionmill.regions.overlap import Patch
-from regionmill.storage import coco, coco_masks, files, paths, voc
+from regionmill.storage import coco, coco_masks, paths, voc
 from regionmill.storage.truth import mask_files
 from regionmill.storage.truth.objects import Objects, Size
 
@@ -30,7 +30,7 @@ class XmlLabel:
         boxes = np.array([entry.box for entry in objects], float).reshape(-1, 4)
         classes = tuple(entry.name for entry in objects)
         difficult = np.array([entry.difficult for entry in objects], bool)
-        return Objects(files.redact(self.url), size, boxes, _areas(boxes), classes, difficult)
+        return Objects(self.url, size, boxes, _areas(boxes), classes, difficult)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class MaskLabel:
             classes = [listed[instance - 1].name for instance in patches]
             difficult = [listed[instance - 1].difficult for instance in patches]
         return Objects(
-            origin=files.redact(self.url),
+            origin=self.url,
             size=(ids.shape[0], ids.shape[1]),
             boxes=np.array([patch.box for patch in patches.values()], float).reshape(-1, 4),
             areas=np.array([patch.area for patch in patches.values()], float),
@@ -90,7 +90,7 @@ class CocoLabel:
                 entry.get("area") or area for entry, area in zip(entries, measured, strict=True)
             ]
             return Objects(
-                origin=files.redact(self.url),
+                origin=self.url,
                 size=size,
                 boxes=boxes,
                 areas=np.array(areas, float),  # the stated ones, by which COCO sorts into sizes

@@ -10,7 +10,7 @@ from regionmill.regions.overlap import Patch
 from regionmill.storage import images, paths
 
 VOID = 255
-MAX_INSTANCES = 20_000  # more than any slide of cells: a photograph was given as a mask
+_MOST_SPECKS = 32
 
 
 def read(url: str, *, always_void: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
@@ -20,23 +20,20 @@ def read(url: str, *, always_void: bool = False) -> tuple[np.ndarray, np.ndarray
             ids, has_palette = _values(image), image.mode == "P"
     except images.BadImage as error:
         raise paths.refusal(url, error) from None
-    if ids.dtype != np.uint8:
-        if ids.min() < 0 or ids.max() > MAX_INSTANCES:
-            values, ranks = np.unique(np.append(np.maximum(ids, 0), 0), return_inverse=True)
-            if len(values) > MAX_INSTANCES:
-                raise paths.refusal(url, f"not a mask: it has over {MAX_INSTANCES:,} values")
-            ids = ranks[:-1].reshape(ids.shape)
-        return ids, None
-    present = cv2.calcHist([ids], [0], None, [256], [0, 256]).ravel() > 0
-    others = present[1:VOID].any()
-    if not present[VOID] or not (others or always_void):
-        return ids, None
-    if not (always_void or has_palette) and _has_soft_edges(ids):
-        return (ids >= 128).astype(np.uint8), None
-    if always_void or (not present[VOID - 1] and (has_palette or present[1])):
-        void = ids == VOID
-        return np.where(void, 0, ids), void
-    return ids, None
+    void = None
+    if ids.dtype == np.uint8:
+        ids, void = _without_void(ids, has_palette, always_void)
+    elif ids.min() < 0 or ids.max() > 65535:
+        ranks = np.unique(np.append(np.maximum(ids, 0), 0), return_inverse=True)[1]
+        ids = ranks[:-1].reshape(ids.shape)
+    if ids.max() > _MOST_SPECKS:
+        values, solid = (
+            np.count_nonzero(np.bincount(v)[1:]) for v in (ids.ravel(), ids[_flat(ids)])
+        )
+        if values - solid > max(solid, _MOST_SPECKS):
+            cause = f"most of its {values:,} values are specks, as in a photo or a blurred mask"
+            raise paths.refusal(url, f"not a mask of instances: {cause}")
+    return ids, void
 
 
 def patches(ids: np.ndarray) -> dict[int, Patch]:
@@ -64,8 +61,25 @@ def _values(image: Image.Image) -> np.ndarray:
     return np.where(alpha > 0, red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue, 0)
 
 
-def _has_soft_edges(ids: np.ndarray) -> bool:
-    """Whether the greys of a 0/255 mask are anti-aliasing: instances are flat, and blur is not."""
-    grey = (ids > 0) & (ids < VOID)
-    flat = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) == 0
-    return len(np.unique(ids[grey])) > 1 and np.count_nonzero(flat & grey) < 0.3 * grey.sum()
+def _without_void(
+    ids: np.ndarray, has_palette: bool, always_void: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """255 is void beside ids that count from 1, and else the object of a binary mask."""
+    present = cv2.calcHist([ids], [0], None, [256], [0, 256]).ravel() > 0
+    if not present[VOID] or not (always_void or present[1:VOID].any()):
+        return ids, None
+    if not (always_void or has_palette) and present[128:VOID].any():
+        grey = (ids > 0) & (ids < VOID)
+        if np.count_nonzero(_flat(ids) & grey) < 0.3 * np.count_nonzero(grey):  # soft edges
+            return (ids >= 128).astype(np.uint8), None
+    if always_void or (not present[VOID - 1] and (has_palette or present[1])):
+        void = ids == VOID
+        return ids * ~void, void
+    return ids, None
+
+
+def _flat(ids: np.ndarray) -> np.ndarray:
+    """The pixels that equal their neighbours below and to the right."""
+    flat = np.zeros(ids.shape, bool)
+    flat[:-1, :-1] = (ids[:-1, :-1] == ids[1:, :-1]) & (ids[:-1, :-1] == ids[:-1, 1:])
+    return flat
