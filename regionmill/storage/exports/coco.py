@@ -16,7 +16,7 @@ _RESULT_BYTES, _RLE_BYTES_PER_COLUMN = 110, 1.7
 _USUAL_COUNT = 2700  # without a top_k
 
 
-def results(proposals: Proposals, image_id: int, category_id: int) -> bytes:
+def results(proposals: Proposals, image_id: int | str, category_id: int) -> bytes:
     """One image's entries in a results list, without the list's brackets.
 
     They have no `bbox`: given one, `loadRes` would take the box's area for the mask's.

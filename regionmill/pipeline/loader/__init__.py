@@ -1,0 +1,1 @@
+"""Training samples from a store: images with their boxes, masks and partitions."""

@@ -1,0 +1,106 @@
+"""What the map-style and the streaming loader share: which images, and one image's sample."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from regionmill.pipeline.loader.batches import Sample, is_torchvision, to_torchvision
+from regionmill.pipeline.loader.classes import class_folders
+from regionmill.pipeline.loader.views import View
+from regionmill.pipeline.selection import Selection, finished_positions
+from regionmill.regions.partition import superpixel_regions
+from regionmill.regions.proposals import Proposals
+from regionmill.storage import files, images
+from regionmill.storage.store.reader import Image, Location, Store
+
+
+class Samples:
+    """A store's finished images, as samples. It holds arrays and no list, so forks share it."""
+
+    def __init__(
+        self,
+        store: Store | Location,
+        top_k: int | None = None,
+        masks: bool = False,
+        transform: Callable[[Sample], Any] | None = None,
+        *,
+        view: View | Sequence[View] | None = None,
+        partition: int | None = None,
+        root: Location | None = None,
+        partial: bool = False,
+        **filters: float | None,
+    ) -> None:
+        """Check the store, and index its images.
+
+        top_k, and the filters of `propose` as keywords: which proposals a sample has.
+        masks: add `masks`, bool (n, H, W).
+        partition: add `partition`, an (H, W) map of at most this many regions.
+        view: a crop, resize and flip, such as `RandomResizedCrop(224)`, applied to the label map
+            before any mask is made. With several, a sample is a tuple with an entry for each.
+        transform: called last, on the sample's dict. One from torchvision's v2 gets its own types.
+        root: where the images are, if they have moved.
+        partial: take the finished part of an unfinished store.
+        """
+        if not isinstance(store, Store):
+            store = Store(store, root)
+        self.store = store if root is None else Store(store.url, root)
+        self.selection = Selection.of(store, top_k, filters, store.settings["orientation"])
+        self.masks, self.partition, self.view, self.transform = masks, partition, view, transform
+        self.positions, others = finished_positions(store, partial, "partial=True")
+        if others:
+            warnings.warn(f"{files.redact(store.url)}: {others}; they are left out", stacklevel=2)
+        self.classes, self.class_indices = class_folders(store.keys)
+
+    def sample(self, image: Image, data: bytes) -> Any:
+        """The sample of an image whose file is `data`."""
+        pixels = images.decode(data, self.selection.orientation).pixels
+        proposals = self.selection(image)
+        # Made before any crop, so that a region has the same number in every view.
+        regions = None if self.partition is None else superpixel_regions(proposals, self.partition)
+
+        def seen_through(view: View | None) -> Any:
+            position = image.entry.position
+            sample = {
+                "key": image.entry.key,
+                "position": position,
+                "class_index": int(self.class_indices[position]),
+                **self._arrays(pixels, proposals, regions, view),
+            }
+            if self.transform is None:
+                return sample
+            typed = is_torchvision(self.transform)
+            return self.transform(to_torchvision(sample) if typed else sample)
+
+        if isinstance(self.view, Sequence):
+            return tuple(map(seen_through, self.view))
+        return seen_through(self.view)
+
+    def _arrays(
+        self,
+        pixels: np.ndarray,
+        proposals: Proposals,
+        regions: np.ndarray | None,
+        view: View | None,
+    ) -> Sample:
+        if view is None:
+            pixels, ranks = np.array(pixels), np.arange(len(proposals))  # Pillow's is read-only
+        else:
+            window = view(proposals.size)
+            pixels, proposals = window.pixels(pixels), window.proposals(proposals)
+            ranks = np.flatnonzero(proposals.boxes[:, 2])
+            if len(ranks) < len(proposals):
+                proposals = proposals[ranks]
+        arrays = {
+            "image": pixels,
+            "boxes": proposals.boxes.astype(np.float32),
+            "scores": proposals.scores.copy(),
+            "predicted_iou": proposals.predicted_iou.copy(),
+            "ranks": ranks,
+        }
+        if self.masks:
+            arrays["masks"] = proposals.masks()
+        if regions is not None:
+            arrays["partition"] = proposals.label_map.paint(regions.astype(np.int64))
+        return arrays

@@ -1,0 +1,100 @@
+"""Crops, resizes and flips, as windows that the pixels and the label map both go through."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from regionmill.errors import RegionmillError
+from regionmill.regions.proposals import Proposals
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """The half-open `box` (x0, y0, x1, y1) of an image, resized to `size` (H, W), then flipped."""
+
+    box: tuple[int, int, int, int]
+    size: Size
+    flipped: bool = False
+
+    def pixels(self, pixels: np.ndarray) -> np.ndarray:
+        x0, y0, x1, y1 = self.box
+        if not (0 <= x0 < x1 <= pixels.shape[1] and 0 <= y0 < y1 <= pixels.shape[0]):
+            raise RegionmillError(f"window {self.box} is not inside an image of {pixels.shape[:2]}")
+        image = Image.fromarray(np.ascontiguousarray(pixels[y0:y1, x0:x1]))
+        image = image.resize(self.size[::-1], Image.Resampling.BILINEAR)
+        return np.array(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flipped else image)
+
+    def proposals(self, proposals: Proposals) -> Proposals:
+        x0, y0, x1, y1 = self.box
+        rows, cols = _centres(y0, y1, self.size[0]), _centres(x0, x1, self.size[1])
+        return proposals.resampled(rows, cols[::-1] if self.flipped else cols)
+
+
+View = Callable[[Size], Window]
+
+
+@dataclass(frozen=True)
+class Resize:
+    """The whole image at `size`, a side or (H, W), flipped with probability `flip`."""
+
+    size: int | Size
+    flip: float = 0.0
+
+    def __call__(self, image: Size) -> Window:
+        return Window((0, 0, image[1], image[0]), _pair(self.size), random.random() < self.flip)
+
+
+@dataclass(frozen=True)
+class CenterCrop:
+    """The largest central part that has the shape of `size`, its sides times `share`."""
+
+    size: int | Size
+    share: float = 0.875
+
+    def __call__(self, image: Size) -> Window:
+        size = _pair(self.size)
+        scale = self.share * min(image[0] / size[0], image[1] / size[1])
+        height, width = (max(1, round(side * scale)) for side in size)
+        x0, y0 = (image[1] - width) // 2, (image[0] - height) // 2
+        return Window((x0, y0, x0 + width, y0 + height), size)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop:
+    """A part with a share of the area in `scale` and a width over height in `ratio`.
+
+    It draws from Python's `random`, which PyTorch seeds anew in each loader worker.
+    """
+
+    size: int | Size
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: float = 0.5
+
+    def __call__(self, image: Size) -> Window:
+        for _ in range(10):  # then settle for as much of the last shape as fits
+            area = image[0] * image[1] * random.uniform(*self.scale)
+            ratio = math.exp(random.uniform(*map(math.log, self.ratio)))
+            height, width = math.sqrt(area / ratio), math.sqrt(area * ratio)
+            shrink = min(1, image[0] / height, image[1] / width)
+            if shrink == 1:
+                break
+        height, width = (max(1, round(side * shrink)) for side in (height, width))
+        x0, y0 = random.randint(0, image[1] - width), random.randint(0, image[0] - height)
+        box = x0, y0, x0 + width, y0 + height
+        return Window(box, _pair(self.size), random.random() < self.flip)
+
+
+def _pair(size: int | Size) -> Size:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def _centres(start: int, stop: int, count: int) -> np.ndarray:
+    """The source pixel under the centre of each of `count` output pixels."""
+    return start + np.arange(1, 2 * count, 2) * (stop - start) // (2 * count)

@@ -1,0 +1,43 @@
+"""What an image is called in an export: its id, its own file, its key for MMDetection."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from regionmill.errors import RegionmillError
+from regionmill.storage.sources import Origin
+
+IDS = ("store", "stem", "digits")
+
+
+def stem_id(origin: Origin, key: str, as_number: bool) -> int | str:
+    """The id that Detectron2 gives a VOC image, or as a number the one that wetectron does."""
+    stem = posixpath.splitext(posixpath.basename(origin.path(key)))[0]
+    if as_number and not re.search(r"\d", stem):
+        raise RegionmillError(f"--ids digits: the name of {key} has no digit")
+    return int(re.sub(r"\D", "", stem)) if as_number else stem
+
+
+def own_file(origin: Origin, key: str) -> str:
+    """The image's path without its extension, made to stay inside the output folder."""
+    parts = re.split(r"[/\\]", origin.path(key).rpartition("://")[2])
+    inside = ("__" if part == ".." else part for part in parts if part not in ("", "."))
+    return posixpath.splitext("/".join(inside))[0]
+
+
+def mmdet_key(origin: Origin, key: str) -> str:
+    """The last folder and the file name, which is all that MMDetection looks an image up by."""
+    name = origin.path(key).replace("\\", "/")
+    if origin.kind == "tar":  # a tar counts as the folder that it would unpack to
+        name = name.replace(".tar/", "/")
+    return "/".join(posixpath.normpath(posixpath.join(origin.root, name)).split("/")[-2:])
+
+
+def repeated(names: Iterable[object]) -> list[int]:
+    """The positions of the names that occur more than once, equal ones side by side."""
+    hashes = np.fromiter((hash(str(name)) for name in names), np.int64)
+    order = np.argsort(hashes, kind="stable")
+    twins = np.diff(hashes[order]) == 0
+    return order[np.append(twins, False) | np.append(False, twins)].tolist()

@@ -1,0 +1,320 @@
+import json
+import pickle
+import pickletools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import regionmill
+from regionmill import RegionmillError, cli
+from regionmill.cli import export as command
+from regionmill.storage.exports import coco, formats, space
+from regionmill.storage.sources import open_source
+from tests.helpers import GridProposer, random_proposals, scene
+from tests.stores import store_from, store_of
+
+# pycocotools' decoder predates NumPy 2's keyword.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
+
+KEYS = ["a/1.jpg", "a/2.jpg", "a/bad.jpg", "b/1.jpg", 'b/é "x".jpg']
+GOOD = [0, 1, 3, 4]
+
+
+@pytest.fixture
+def store(tmp_path):
+    results = [random_proposals(seed, count=5 + seed) for seed in range(len(KEYS))]
+    results[2] = "truncated file"
+    return store_of(tmp_path / "s.zarr", results, KEYS, shard_size=2)
+
+
+def export(store, out, *flags):
+    assert cli.main(["export", store.url, str(out), *map(str, flags)]) == 0
+    return out
+
+
+def decoded(annotations):
+    return np.array([coco_mask.decode(entry["segmentation"]) for entry in annotations], bool)
+
+
+def index_rows(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def written(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+def truth_file(path, store, ids):
+    """A COCO file whose one object in each image is its second proposal."""
+    images, annotations = [], []
+    for key, image_id in ids.items():
+        found = store[key]
+        images.append({"id": image_id, "file_name": key, "height": 37, "width": 53})
+        fields = {"id": image_id, "image_id": image_id, "category_id": 7, "iscrowd": 0}
+        shape = {"segmentation": found.rles()[1], "area": int(found.areas[1]), "bbox": [0, 0, 1, 1]}
+        annotations.append(fields | shape)
+    categories = [{"id": 7, "name": "cat"}]
+    parts = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    path.write_text(json.dumps(parts))
+    return path
+
+
+def test_the_command_offers_every_format():
+    assert tuple(formats.FORMATS) == command.FORMATS
+
+
+def test_coco_results_hold_every_mask_in_order(store, tmp_path, capsys):
+    results = json.loads(export(store, tmp_path / "r.json").read_text())
+    for position in GOOD:
+        own = [entry for entry in results if entry["image_id"] == position]
+        assert np.array_equal(decoded(own), store[position].masks())
+        assert [entry["score"] for entry in own] == store[position].scores.tolist()
+    assert results[0].keys() == {"image_id", "category_id", "segmentation", "score"}
+    rows = index_rows(tmp_path / "r.json.index.jsonl")[1:]
+    assert rows == [{"key": KEYS[position], "image_id": position} for position in GOOD]
+    said = capsys.readouterr().out
+    assert "to write" in said.splitlines()[0] and "1 failed" in said
+
+
+def test_cocoeval_takes_the_results_under_the_truths_ids(store, tmp_path, capsys):
+    truth = truth_file(tmp_path / "gt.json", store, {"b/1.jpg": 900, "a/1.jpg": 41})
+    out = export(store, tmp_path / "r.json", "--truth", truth)
+    assert "Left out 3 images" in capsys.readouterr().out
+    ground = COCO(truth)
+    scoring = COCOeval(ground, ground.loadRes(str(out)), "segm")
+    scoring.params.useCats = 0
+    scoring.evaluate()
+    scoring.accumulate()
+    scoring.summarize()
+    assert scoring.stats[8] == 1
+
+
+def test_coco_dataset_loads_in_pycocotools(store, tmp_path):
+    dataset = COCO(export(store, tmp_path / "d.json", "--format", "coco-dataset"))
+    assert {i: image["file_name"] for i, image in dataset.imgs.items()} == {
+        position: KEYS[position] for position in GOOD
+    }
+    assert list(dataset.cats) == [1]
+    assert len(dataset.anns) == sum(len(store[position]) for position in GOOD)
+    for position in GOOD:
+        own = dataset.imgToAnns[position]
+        assert np.array_equal([dataset.annToMask(entry) for entry in own], store[position].masks())
+        for entry in own:
+            assert entry["bbox"] == coco_mask.toBbox(entry["segmentation"]).tolist()
+            assert entry["area"] == coco_mask.area(entry["segmentation"])
+            assert (entry["iscrowd"], entry["category_id"]) == (0, 1)
+
+
+def test_detectron2_has_an_entry_for_every_image(store, tmp_path):
+    data = export(store, tmp_path / "p.pkl", "--format", "detectron2").read_bytes()
+    loaded = pickle.loads(data, encoding="latin1")
+    assert loaded["ids"] == [0, 1, 2, 3, 4]
+    assert loaded["boxes"][2].shape == (0, 4) and loaded["objectness_logits"][2].shape == (0,)
+    for position in GOOD:
+        boxes, logits = loaded["boxes"][position], loaded["objectness_logits"][position]
+        assert boxes.dtype == logits.dtype == np.float32 and boxes.flags.writeable
+        assert np.array_equal(boxes[logits.argsort()[::-1]], store[position].boxes)
+    # Any other name would tie the file to this NumPy, or to regionmill.
+    imported = {name for code, name, _ in pickletools.genops(data) if code.name == "GLOBAL"}
+    assert imported == {"numpy ndarray", "builtins bytearray"}
+
+
+def test_ids_from_file_names(store, tmp_path):
+    voc = store_of(tmp_path / "v.zarr", [random_proposals()] * 2, ["2007_000033.jpg", "000005.jpg"])
+    for ids, expected in {"stem": ["2007_000033", "000005"], "digits": [2007000033, 5]}.items():
+        out = export(voc, tmp_path / "p.pkl", "--format", "detectron2", "--ids", ids)
+        assert pickle.loads(out.read_bytes())["ids"] == expected
+    with pytest.raises(RegionmillError, match=r"a/1\.jpg and b/1\.jpg would have the same id"):
+        regionmill.export(store, tmp_path / "q.pkl", "detectron2", ids="stem")
+
+
+def test_mmdet_is_keyed_by_last_folder_and_file(store, tmp_path):
+    loaded = pickle.loads(export(store, tmp_path / "p.pkl", "--format", "mmdet").read_bytes())
+    assert list(loaded) == KEYS
+    assert np.array_equal(loaded["b/1.jpg"]["bboxes"], store["b/1.jpg"].boxes)
+    assert np.array_equal(loaded["b/1.jpg"]["scores"], store["b/1.jpg"].scores)
+    assert loaded["a/bad.jpg"]["bboxes"].shape == (0, 4)
+
+    flat = store_of(tmp_path / "f.zarr", [random_proposals()] * 2, ["1.jpg", "x/y/1.jpg"])
+    out = export(flat, tmp_path / "f.pkl", "--format", "mmdet")
+    assert list(pickle.loads(out.read_bytes())) == ["nowhere/1.jpg", "y/1.jpg"]
+    twins = store_of(tmp_path / "t.zarr", [random_proposals()] * 2, ["a/y/1.jpg", "b/y/1.jpg"])
+    with pytest.raises(RegionmillError, match=r"a/y/1\.jpg and b/y/1\.jpg"):
+        regionmill.export(twins, tmp_path / "t.pkl", "mmdet")
+
+
+def test_sa1b_has_a_file_per_image(store, tmp_path):
+    out = export(store, tmp_path / "sa", "--format", "sa1b")
+    assert written(out).keys() == {
+        "a/1.json",
+        "a/2.json",
+        "b/1.json",
+        'b/é "x".json',
+        "index.jsonl",
+    }
+    loaded = json.loads((out / "b/1.json").read_text())
+    assert loaded["image"] == {"image_id": 3, "file_name": "b/1.jpg", "width": 53, "height": 37}
+    assert np.array_equal(decoded(loaded["annotations"]), store[3].masks())
+    ious = [entry["predicted_iou"] for entry in loaded["annotations"]]
+    assert ious == store[3].predicted_iou.tolist()
+
+
+@pytest.mark.parametrize("regions", [3, 300])
+def test_label_maps_are_the_partitions(store, tmp_path, regions):
+    out = export(store, tmp_path / "maps", "--format", "labelmap", "--regions", regions)
+    for row in index_rows(out / "index.jsonl")[1:]:
+        assert np.array_equal(Image.open(out / row["name"]), store[row["key"]].partition(regions))
+
+
+def test_files_never_collide_or_leave_the_folder(tmp_path):
+    keys = [
+        "a.jpg",
+        "a.png",
+        "A.JPG",
+        "../up.jpg",
+        f"{tmp_path}/far.jpg",
+        "s3://b/c.jpg",
+        "b/c.jpg",
+    ]
+    store = store_of(tmp_path / "s.zarr", [random_proposals(i) for i in range(len(keys))], keys)
+    out = export(store, tmp_path / "maps", "--format", "labelmap")
+    assert {path.name for path in tmp_path.iterdir()} == {"s.zarr", "maps"}
+    assert len({name.casefold() for name in written(out)}) == len(keys) + 1
+    for row in index_rows(out / "index.jsonl")[1:]:
+        assert np.array_equal(Image.open(out / row["name"]), store[row["key"]].partition(16))
+
+
+def test_filters_apply_before_top_k(store, tmp_path):
+    out = export(store, tmp_path / "r.json", "--top-k", 2, "--max-area", 0.5, "--mask-nms", 0.3)
+    expected = [store[i].filter(max_area=0.5, mask_nms=0.3)[:2].rles() for i in GOOD]
+    assert [r["segmentation"] for r in json.loads(out.read_text())] == sum(expected, [])  # noqa: RUF017
+
+
+@pytest.mark.parametrize("format", command.FORMATS)
+def test_filters_that_keep_nothing_leave_a_readable_export(store, tmp_path, format):
+    out = export(store, tmp_path / "out", "--format", format, "--min-side", 1000)
+    count = {
+        "coco": lambda: len(json.loads(out.read_text())),
+        "coco-dataset": lambda: len(COCO(out).anns),
+        "detectron2": lambda: sum(map(len, pickle.loads(out.read_bytes())["boxes"])),
+        "mmdet": lambda: len(pickle.loads(out.read_bytes())["a/1.jpg"]["bboxes"]),
+        "sa1b": lambda: len(json.loads((out / "a/1.json").read_text())["annotations"]),
+        "labelmap": lambda: np.count_nonzero(Image.open(out / "a/1.png")),
+    }
+    assert count[format]() == 0
+
+
+@pytest.mark.parametrize("made", ["stored", "upright"])
+def test_each_export_is_in_its_consumers_frame(tmp_path, made):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "in").mkdir()
+    Image.fromarray(scene(size=(21, 34))[0]).save(tmp_path / "in/x.jpg", exif=exif)
+    source = open_source(tmp_path / "in")
+    store = store_from(tmp_path / "s.zarr", source, GridProposer(orientation=made))
+    stored = np.rot90(store[0].masks(), int(made == "upright"), (1, 2))
+    upright = np.rot90(stored, -1, (1, 2))
+    rows, cols = np.nonzero(upright[0])
+    box = [cols.min(), rows.min(), cols.max() + 1, rows.max() + 1]
+    out = {name: export(store, tmp_path / name, "--format", name) for name in command.FORMATS}
+
+    assert stored.shape[1:] == (21, 34)
+    assert np.array_equal(decoded(json.loads(out["coco"].read_text())), stored)
+    assert np.array_equal(np.array(Image.open(out["labelmap"] / "x.png")) == 1, stored[0])
+    for path in (out["coco-dataset"], out["sa1b"] / "x.json"):
+        assert np.array_equal(decoded(json.loads(path.read_text())["annotations"]), upright)
+    assert pickle.loads(out["detectron2"].read_bytes())["boxes"][0][0].tolist() == box
+    assert pickle.loads(out["mmdet"].read_bytes())["in/x.jpg"]["bboxes"][0].tolist() == box
+    asked = export(store, tmp_path / "asked", "--orientation", "upright")
+    assert np.array_equal(decoded(json.loads(asked.read_text())), upright)
+
+
+@pytest.mark.parametrize("format", ["coco-dataset", "sa1b"])
+def test_workers_write_the_same_bytes(store, tmp_path, format):
+    for workers in (1, 2):
+        export(store, tmp_path / f"w{workers}/out", "--format", format, "--workers", workers)
+    assert written(tmp_path / "w1") == written(tmp_path / "w2")
+
+
+def test_an_unfinished_store_is_refused_unless_asked_for(tmp_path):
+    store = store_of(tmp_path / "s.zarr", [random_proposals()] * 4, shard_size=2, skip=[0])
+    with pytest.raises(RegionmillError, match=r"2 of 4 images are not done.*--partial"):
+        regionmill.export(store, tmp_path / "r.json")
+    results = json.loads(export(store, tmp_path / "r.json", "--partial").read_text())
+    assert {entry["image_id"] for entry in results} == {2, 3}
+
+
+@pytest.mark.parametrize("format", ["coco", "sa1b"])
+def test_only_its_own_output_is_replaced(store, tmp_path, format):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/truth.json").write_text("precious")
+    other = store_of(tmp_path / "other.zarr", [random_proposals()])
+    export(other, tmp_path / "others", "--format", format)
+    export(store, tmp_path / "maps", "--format", "labelmap")
+    before = written(tmp_path)
+    for taken in ("mine", "mine/truth.json", "others", "maps", "s.zarr", "s.zarr/zarr.json"):
+        with pytest.raises(RegionmillError, match=taken):
+            regionmill.export(store, tmp_path / taken, format)
+    assert written(tmp_path) == before
+
+    export(store, tmp_path / "once/out", "--format", format, "--top-k", 1)
+    export(store, tmp_path / "twice/out", "--format", format)
+    export(store, tmp_path / "twice/out", "--format", format, "--top-k", 1)
+    assert written(tmp_path / "twice") == written(tmp_path / "once")
+
+
+def test_a_failure_midway_leaves_the_earlier_export_and_no_debris(store, tmp_path, monkeypatch):
+    out = export(store, tmp_path / "out/r.json", "--top-k", 1)
+    before = written(out.parent)
+    whole_shard = regionmill.Store.shard
+
+    def shard(self, number):
+        if number == 2:
+            raise KeyboardInterrupt
+        return whole_shard(self, number)
+
+    monkeypatch.setattr(regionmill.Store, "shard", shard)
+    assert cli.main(["export", store.url, str(out)]) == 130
+    assert written(out.parent) == before and len(list(out.parent.iterdir())) == 2
+
+    folder = tmp_path / "sa"
+    assert cli.main(["export", store.url, str(folder), "--format", "sa1b"]) == 130
+    assert not index_rows(folder / "index.jsonl")[0]["finished"]
+    monkeypatch.undo()
+    assert index_rows(export(store, folder, "--format", "sa1b") / "index.jsonl")[0]["finished"]
+
+
+def test_a_small_disk_is_refused_before_anything_is_written(store, tmp_path, monkeypatch):
+    size = export(store, tmp_path / "r.json").stat().st_size
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=int(0.9 * size)))
+    with pytest.raises(RegionmillError, match="but its disk has"):
+        regionmill.export(store, tmp_path / "new/r.json")
+    assert not (tmp_path / "new").exists()
+    assert "to write" in space.require(str(tmp_path / "new"), size // 2)
+
+
+def test_exports_go_to_urls(store, tmp_path):
+    import fsspec
+
+    url = f"memory://{tmp_path.name}/r.json"
+    regionmill.export(store, url)
+    with fsspec.open(url) as file:
+        assert file.read() == export(store, tmp_path / "r.json").read_bytes()
+
+
+def test_a_shards_results_file_is_a_json_list(tmp_path):
+    found = random_proposals(count=3)
+    url = str(tmp_path / "shard.json")
+    coco.write_results(url, [coco.results(found[:n], n, 7) for n in (0, 2, 0, 1)])
+    results = json.loads(Path(url).read_text())
+    assert [(r["image_id"], r["category_id"]) for r in results] == [(2, 7), (2, 7), (1, 7)]
+    coco.write_results(url, [])
+    assert json.loads(Path(url).read_text()) == []
