@@ -30,6 +30,8 @@ _THREAD_LIMITS = (
     "NUMBA_NUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
 )
+# Dask tells glibc to hand freed memory back at once, and each image would fault it in again.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**24)}
 # Ctrl-C and a batch system's SIGTERM are for the parent to handle: the child ends with it.
 _PROGRAM = """\
 import signal, sys
@@ -46,7 +48,10 @@ class ProcessDied(RegionmillError):
 
 
 class Isolated:
-    """One single-threaded process that holds a pickled function."""
+    """One single-threaded process that holds a pickled function.
+
+    If the function has a `warm_up` method, the process calls it first.
+    """
 
     def __init__(self, function: bytes) -> None:
         self._function: bytes | None = function
@@ -56,7 +61,7 @@ class Isolated:
                 [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | dict.fromkeys(_THREAD_LIMITS, "1"),
+                env=os.environ | dict.fromkeys(_THREAD_LIMITS, "1") | _ALLOCATOR,
             )
 
     @property
@@ -103,7 +108,7 @@ class Pool:
         self._idle: queue.SimpleQueue[Isolated] = queue.SimpleQueue()
         self._started: set[Isolated] = set()
         self._lock = threading.Lock()
-        self._closed = False
+        self.closed = False
 
     def start_one(self) -> None:
         """Let an interpreter boot before its first call."""
@@ -126,7 +131,7 @@ class Pool:
     def close(self) -> None:
         """Kill every process, busy or not."""
         with self._lock:
-            self._closed = True
+            self.closed = True
             while self._started:
                 self._started.pop().kill()
 
@@ -141,7 +146,7 @@ class Pool:
 
     def _start(self) -> Isolated:
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise ProcessDied("the run is stopping")
             self._started.add(process := Isolated(self._function))
         return process
@@ -167,6 +172,8 @@ def serve(descriptor: int) -> None:
     def load(pickled: bytes) -> None:
         nonlocal function
         function = pickle.loads(pickled)
+        if hasattr(function, "warm_up"):
+            function.warm_up()
 
     def receive() -> bytes:
         signal.alarm(_IDLE_SECONDS)

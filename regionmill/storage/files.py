@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import logging
 import os
 import re
 import time
@@ -15,7 +16,7 @@ from regionmill.errors import RegionmillError
 
 T = TypeVar("T")
 
-RETRY_SECONDS = 120.0
+RETRY_SECONDS = 60.0
 
 _PASSING_ERRNOS = {
     errno.EAGAIN,
@@ -98,7 +99,7 @@ def retry(action: Callable[[], T], url: str) -> T:
 
     Any lasting failure of a remote file system leaves as an `OSError` without credentials.
     """
-    deadline, pause = time.monotonic() + RETRY_SECONDS, 0.1
+    deadline, pauses = time.monotonic() + RETRY_SECONDS, 0
     while True:
         try:
             return action()
@@ -111,8 +112,10 @@ def retry(action: Callable[[], T], url: str) -> T:
                 raise _as_os_error(error, url) from None
             if time.monotonic() > deadline:
                 raise PassingFault(f"{redact(url)}: keeps failing: {describe(error)}") from None
-        time.sleep(pause)
-        pause = min(2 * pause, 5.0)
+            if pauses == 2:
+                logging.getLogger(__name__).warning(f"{redact(url)}: {describe(error)}; retrying")
+        time.sleep(min(0.1 * 2**pauses, 5.0))
+        pauses += 1
 
 
 def _is_passing(error: BaseException | None) -> bool:
@@ -201,6 +204,12 @@ def remove(url: str) -> None:
             _remotely(url, "rm_file")
 
 
+def remove_partial_files(folder: str) -> None:
+    """Clear away what killed writers left. A writer that is still at work sees a passing fault."""
+    for name in filter(is_partial, names(folder) if is_local(folder) else ()):
+        remove(join(folder, name))
+
+
 def is_partial(name: str) -> bool:
     """Whether the name is that of a write in progress, or of one that a kill cut short."""
     return _PARTIAL.fullmatch(name) is not None
@@ -211,7 +220,8 @@ def _writing(url: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RegionmillError(f"{redact(url)}: cannot write: {describe(error)}") from None
+        kind = PassingFault if _is_passing(error) else RegionmillError
+        raise kind(f"{redact(url)}: cannot write: {describe(error)}") from None
 
 
 @contextmanager
@@ -252,9 +262,11 @@ def atomic(url: str) -> Iterator[IO[bytes]]:
             yield file
             retry(file.close, url)
             retry(file.commit, url)
-        except BaseException:
+        except BaseException as error:
             with suppress(Exception):
                 file.discard()
+            if _is_passing(error):
+                raise OSError(errno.EAGAIN, describe(error)) from None
             raise
 
 

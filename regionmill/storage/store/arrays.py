@@ -104,6 +104,11 @@ def checksum(chunks: Chunks) -> int:
     return zlib.crc32(b"".join([chunk[-4:] for chunk in chunks]))
 
 
+def verify(chunks: Chunks) -> None:
+    for chunk in chunks:
+        _unsealed(chunk)
+
+
 def _sealed(data: bytes) -> bytes:
     return data + google_crc32c.value(data).to_bytes(4, "little")
 

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 ROOT_FILE = "zarr.json"
 RUNS = "runs"  # a group with one member per run; its metadata is the last thing made
 
+LIST_ARRAYS = ("keys", "key_hashes", "entries")
+
 _MOST_PROPOSALS = 32768
 _LIST_BLOCK = 256
 
@@ -29,6 +31,7 @@ class Manifest:
     shard_size: int
     settings: dict[str, Any]
     fingerprint: Any  # model hashes and the algorithm's version
+    weights: dict[str, str]  # the paths of the user's own `model` and `backbone`, for a rerun
     origin: dict[str, Any]
     category_id: int
     list_digest: str
@@ -42,6 +45,7 @@ class Manifest:
         settings: dict[str, Any],
         fingerprint: Any,
         category_id: int = 1,
+        weights: dict[str, str] | None = None,
     ) -> Manifest:
         key_width = max(map(len, map(str.encode, source.keys)))
         return cls(
@@ -49,6 +53,7 @@ class Manifest:
             shard_size=shard_size,
             settings=_as_json(settings),
             fingerprint=_as_json(fingerprint),
+            weights=weights or {},
             origin=source.origin.as_dict(),
             category_id=category_id,
             list_digest=_digest(source),
@@ -84,13 +89,13 @@ class Manifest:
     def positions(self, shard: int) -> range:
         return range(shard * self.shard_size, min((shard + 1) * self.shard_size, self.count))
 
+    def other_settings(self, asked: dict[str, Any]) -> list[str]:
+        own = self.settings
+        return [f"{k} {own[k]}, not {v}" for k, v in asked.items() if own.get(k, v) != v]
+
     def differences(self, asked: Manifest) -> list[str]:
         """Why a run of `asked` cannot continue this store. The images' root may differ."""
-        found = [
-            f"{name} {self.settings.get(name)}, not {value}"
-            for name, value in asked.settings.items()
-            if self.settings.get(name) != value
-        ]
+        found = self.other_settings(asked.settings)
         if not found and self.fingerprint != asked.fingerprint:
             found.append(f"the model or algorithm {self.fingerprint}, not {asked.fingerprint}")
         if self.count != asked.count:

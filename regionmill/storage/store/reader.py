@@ -194,15 +194,14 @@ class Store:
 
     def failures(self, statuses: np.ndarray | None = None) -> dict[str, str]:
         """The cause for each key that failed. Pass `statuses` if you have them already."""
-
-        def of_shard(shard: int) -> dict[str, str]:
-            keys = self.keys[shard * self.shard_size : (shard + 1) * self.shard_size]
-            causes = self.shards.causes(shard, self.shards.info(shard))
-            return {key: cause for key, cause in zip(keys, causes, strict=True) if cause}
-
         failed = np.flatnonzero((self.statuses() if statuses is None else statuses) > Status.OK)
-        found = self.shards.each(of_shard, np.unique(failed // self.shard_size).tolist())
+        found = self.shards.each(self.shard_failures, np.unique(failed // self.shard_size).tolist())
         return {key: cause for failures in found for key, cause in failures.items()}
+
+    def shard_failures(self, shard: int) -> dict[str, str]:
+        keys = self.keys[shard * self.shard_size : (shard + 1) * self.shard_size]
+        causes = self.shards.causes(shard, self.shards.info(shard))
+        return {key: cause for key, cause in zip(keys, causes, strict=True) if cause}
 
     def stage_seconds(self) -> dict[str, float]:
         """The mean seconds that an image spent in each stage, over all runs."""

@@ -12,6 +12,8 @@ from dataclasses import asdict, dataclass, field
 from regionmill.storage import files
 from regionmill.storage.store.manifest import ROOT_FILE, RUNS
 
+LOG_SECONDS = 10  # how often a live run writes its log
+
 
 @dataclass(frozen=True)
 class RunLog:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,16 +14,22 @@ import numpy as np
 
 from regionmill.errors import RegionmillError
 from regionmill.storage import files
-from regionmill.storage.store.arrays import Array, Chunks, Corrupt, Ranges, checksum
-from regionmill.storage.store.manifest import Manifest
+from regionmill.storage.store.arrays import Array, Chunks, Corrupt, Ranges, checksum, verify
+from regionmill.storage.store.manifest import LIST_ARRAYS, ROOT_FILE, Manifest
 from regionmill.storage.store.records import DATA_ARRAYS, Info, Status
 from regionmill.storage.store.writer import Row
 
 T = TypeVar("T")
 
+_ADVICE = "; `regionmill status --verify` marks the damage for the next run to rebuild"
+
 
 class DamagedStore(RegionmillError):
     """A file of the store is missing or does not hold what was written."""
+
+    @property
+    def problem(self) -> str:
+        return str(self).removesuffix(_ADVICE)
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Shards:
     def info(self, shard: int) -> np.ndarray:
         """A shard's rows of `info`: zeros while it is not done."""
         array, count = self.manifest.arrays["info"], len(self.manifest.positions(shard))
-        with self._checking(array, shard) as url:
+        with self._checking(array.file(shard)) as url:
             try:
                 data = files.read(url)
             except FileNotFoundError:
@@ -58,7 +65,7 @@ class Shards:
         if not (info[:, 0] > Status.OK).any():
             return [""] * len(info)
         array = self.manifest.arrays["causes"]
-        with self._checking(array, shard) as url:
+        with self._checking(array.file(shard)) as url:
             texts = array.decode(array.fetch(array.unpack(files.read(url)), 0))[: len(info)]
         return [
             text.tobytes().rstrip(b"\0").decode(errors="ignore") if status > Status.OK else ""
@@ -72,7 +79,7 @@ class Shards:
         rows = [Row(info, {}, cause) for info, cause in zip(infos, causes, strict=True)]
         for name in DATA_ARRAYS if table.any() else ():
             array = self.manifest.arrays[name]
-            with self._checking(array, shard) as url:
+            with self._checking(array.file(shard)) as url:
                 read = array.unpack(files.read(url))
                 for index, row in enumerate(rows):
                     ok = row.info.status == Status.OK
@@ -83,7 +90,7 @@ class Shards:
         """One image's row of a data array, from `chunks` or else from its file."""
         array = self.manifest.arrays[name]
         shard, index = divmod(position, array.shard_rows)
-        with self._checking(array, shard) as url:
+        with self._checking(array.file(shard)) as url:
             if chunks is not None:
                 return array.decode(chunks)[0]
 
@@ -101,7 +108,7 @@ class Shards:
         array = self.manifest.arrays[name]
         first, skipped = divmod(start, array.block_rows)
         blocks = range(first, -(-stop // array.block_rows))
-        with self._checking(array, 0) as url, files.ranges(url) as read:
+        with self._checking(array.file(0)) as url, files.ranges(url) as read:
             if len(blocks) > 8 and not files.is_local(url):
                 read = array.unpack(files.read(url))
             parts = [array.decode(array.fetch(read, block)) for block in blocks]
@@ -110,17 +117,36 @@ class Shards:
         rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return rows[skipped : skipped + stop - start]
 
+    def verify(self, shard: int) -> None:
+        """Check every byte of a shard."""
+        rows = self.rows(shard)
+        for name in DATA_ARRAYS:
+            with self._checking(self.manifest.arrays[name].file(shard)):
+                for row in rows:
+                    verify(row.chunks.get(name, ()))
+
+    def verify_list(self) -> None:
+        """Check every byte of the list of images, and that each array has its metadata."""
+        for name, array in self.manifest.arrays.items():
+            with self._checking(f"{name}/{ROOT_FILE}") as url:
+                try:
+                    json.loads(files.read(url))
+                except ValueError:
+                    raise Corrupt("is not JSON") from None
+            if name in LIST_ARRAYS:
+                with self._checking(array.file(0)) as url:
+                    read = array.unpack(files.read(url))
+                    for block in range(array.shard_rows // array.block_rows):
+                        verify(array.fetch(read, block))
+
     @contextmanager
-    def _checking(self, array: Array, shard: int) -> Iterator[str]:
-        url = f"{self.url}/{array.file(shard)}"
+    def _checking(self, name: str) -> Iterator[str]:
+        url = f"{self.url}/{name}"
         try:
             yield url
         except (Corrupt, FileNotFoundError) as error:
             cause = error if isinstance(error, Corrupt) else "is missing"
-            raise DamagedStore(
-                f"{files.redact(url)}: {cause}; `regionmill status --verify` marks the damage "
-                "for the next run to rebuild"
-            ) from None
+            raise DamagedStore(f"{files.redact(url)}: {cause}{_ADVICE}") from None
         except OSError as error:
             raise RegionmillError(f"{files.redact(url)}: {files.describe(error)}") from None
 

@@ -13,7 +13,7 @@ from regionmill.errors import RegionmillError
 from regionmill.storage import files
 from regionmill.storage.sources import Source
 from regionmill.storage.store.arrays import ZSTD_LEVEL, Array, Chunks, checksum
-from regionmill.storage.store.manifest import ROOT_FILE, RUNS, Manifest
+from regionmill.storage.store.manifest import LIST_ARRAYS, ROOT_FILE, RUNS, Manifest
 from regionmill.storage.store.records import CAUSE_BYTES, DATA_ARRAYS, Info, Status
 
 if TYPE_CHECKING:
@@ -77,12 +77,9 @@ def unmark_shard(url: str, manifest: Manifest, shard: int) -> None:
     files.remove(files.join(url, manifest.arrays["info"].file(shard)))
 
 
-def remove_partial_files(url: str, manifest: Manifest) -> None:
-    """Clear away what killed writers left in a finished store."""
-    if files.is_local(url):
-        for folder in ("", RUNS, *manifest.arrays):
-            for name in filter(files.is_partial, files.names(files.join(url, folder))):
-                files.remove(files.join(url, folder, name))
+def unmark_list(url: str) -> None:
+    """Make the next run write the list of images and the metadata again."""
+    files.remove(files.join(url, RUNS, ROOT_FILE))
 
 
 def existing_manifest(url: str) -> Manifest | None:
@@ -96,6 +93,12 @@ def existing_manifest(url: str) -> Manifest | None:
     return manifest
 
 
+def refuse_differences(url: str, differences: Sequence[str]) -> None:
+    if differences:
+        made = " and ".join(differences)
+        raise RegionmillError(f"{files.redact(url)}: was made with {made}; name a new store")
+
+
 def create_or_continue(url: str, asked: Manifest, source: Source) -> Manifest:
     """Make the store, or check that the one that is there is the same. Many may do so at once.
 
@@ -107,10 +110,7 @@ def create_or_continue(url: str, asked: Manifest, source: Source) -> Manifest:
         files.write(files.join(url, ROOT_FILE), _metadata(asked)[ROOT_FILE], replace=False)
     manifest = Manifest.read(url)
     assert manifest is not None
-    if differences := manifest.differences(asked):
-        raise RegionmillError(
-            f"{files.redact(url)}: was made with {' and '.join(differences)}; name a new store"
-        )
+    refuse_differences(url, manifest.differences(asked))
     if not files.exists(files.join(url, RUNS, ROOT_FILE)):
         write_list(url, manifest, source)
     return manifest
@@ -118,7 +118,7 @@ def create_or_continue(url: str, asked: Manifest, source: Source) -> Manifest:
 
 def write_list(url: str, manifest: Manifest, source: Source) -> None:
     """Write the list of images and each array's metadata."""
-    keys, hashes, entries = (manifest.arrays[name] for name in ("keys", "key_hashes", "entries"))
+    keys, hashes, entries = (manifest.arrays[name] for name in LIST_ARRAYS)
     numbers = np.full((len(source), 3), -1, entries.dtype)
     numbers[:, 0] = source.ids
     if source.spans is not None:
