@@ -31,7 +31,11 @@ def results(proposals: Proposals, image_id: int | str, category_id: int) -> byte
 
 def write_results(url: str, images: Iterable[bytes]) -> None:
     """Write a results file, atomically, from what `results` gave for each image."""
-    files.write(url, b"[%b]\n" % SEPARATOR.join(filter(None, images)))
+    with files.atomic(url) as file:
+        file.write(b"[")
+        for index, piece in enumerate(filter(None, images)):
+            file.write(SEPARATOR + piece if index else piece)
+        file.write(b"]\n")
 
 
 def estimate(images: int, top_k: int | None, width: int = 500) -> int:
