@@ -12,7 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("proposals", metavar="STORE_OR_JSON", help="a store, a results file or a folder of them")
     add_truth(parser, required=True)
-    add("--by-class", action="store_true", help="print a row for each class too")
     add("--json", action="store_true", help="print every figure, as JSON")
 
 
@@ -36,9 +35,5 @@ def main(args: argparse.Namespace) -> int:
         skip_difficult=args.skip_difficult,
         workers=args.workers,
     )
-    print(
-        json.dumps(figures, indent=2)
-        if args.json
-        else recall_table(figures, by_class=args.by_class)
-    )
+    print(json.dumps(figures, indent=2) if args.json else recall_table(figures))
     return 0

@@ -42,7 +42,7 @@ def measure_results(url: str, truth: Truth, skip_difficult: bool) -> recall.Tall
     scored: dict[int, list[_Scored]] = defaultdict(list)
     unknown: set[coco.Id] = set()
     for image_id, entries in _batches(url):
-        if (index := index_of.get(image_id)) is None:
+        if (index := index_of.get(image_id, index_of.get(coco.as_id(image_id)))) is None:
             unknown.add(image_id)
             continue
         objects = truth.label(index).load()

@@ -14,10 +14,10 @@ _NOTES = {
     "truth_without_images": "truth without an image, left out",
     "difficult_skipped": "difficult objects, left out",
 }
-_MOST_CLASSES = 100
+_MOST_CLASSES = 20
 
 
-def recall_table(figures: dict[str, Any], *, by_class: bool = False) -> str:
+def recall_table(figures: dict[str, Any]) -> str:
     """Lay out what `Tally.as_dict()` gives."""
     kinds = [kind for kind in KINDS if kind in figures]
     lines = [
@@ -31,19 +31,23 @@ def recall_table(figures: dict[str, Any], *, by_class: bool = False) -> str:
             for budget in REPORTED
         ]
         lines += _columns([[kind, *METRICS.values()], *rows])
-    for by in ("size", "class") if by_class else ("size",):
+    for by in ("size", "class"):
         groups = figures[f"by_{by}"]
         if not groups or (by == "class" and len(groups) == 1):
             continue
+        commonest = sorted(groups, key=lambda name: -groups[name]["objects"])[:_MOST_CLASSES]
         rows = [
             [_printable(name), f"{group['objects']:,}"]
             + [f"{at['abo']:.3f}" for at in group[kinds[0]].values()]
-            for name, group in list(groups.items())[:_MOST_CLASSES]
+            for name, group in groups.items()
+            if by == "size" or name in commonest
         ]
         heads = [f"{kinds[0]} ABO by {by}", "objects", *(f"@{budget}" for budget in REPORTED)]
         lines += _columns([heads, *rows])
         if len(groups) > _MOST_CLASSES:
-            lines.append(f"and {len(groups) - _MOST_CLASSES:,} more, which --json lists")
+            lines.append(
+                f"and {len(groups) - _MOST_CLASSES:,} rarer classes, which `evaluate --json` lists"
+            )
     return "\n".join(lines)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from regionmill.errors import RegionmillError
 from regionmill.storage import files
 
+MOST_HEADINGS = 5  # lines of title and header above a list
 NOT_UTF8 = "not UTF-8 text; save it with the encoding UTF-8"
 
 # What notebooks, archivers and network drives leave in a folder, besides names with a leading dot.

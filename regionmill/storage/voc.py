@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 import posixpath
+import re
+from collections.abc import Container
+from itertools import takewhile
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -33,8 +36,11 @@ def is_root(url: str) -> bool:
     return has("SegmentationObject") or (has("JPEGImages") and has("ImageSets", "Annotations"))
 
 
-def read_split(root: str, split: str) -> Split:
-    """A split by its name (`val`, `Main/val`) or by the path of its file."""
+def read_split(root: str, split: str, present: Container[str]) -> Split:
+    """A split by its name (`val`, `Main/val`) or by the path of its file.
+
+    `present` has the stems that exist, which tells a title or header from an image.
+    """
     sets, name = f"{root}/ImageSets", split.removesuffix(".txt") + ".txt"
     places = [f"{sets}/Segmentation/{name}", f"{sets}/Main/{name}", paths.join(sets, name)]
     url = next(filter(paths.is_file, [*places, files.normalize(split)]), None)
@@ -45,6 +51,9 @@ def read_split(root: str, split: str) -> Split:
             root, f"no split named {split}; it has {', '.join(names[:8]) or 'none'}"
         )
     stems = [stem for line in paths.read_lines(url) if (stem := _stem_in(line))]
+    top = stems[: min(paths.MOST_HEADINGS, len(stems) - 1)]
+    headings = takewhile(lambda s: s not in present and not re.fullmatch(r"\S*\d\S*", s), top)
+    del stems[: len(list(headings))]
     if not stems:
         raise paths.refusal(url, "lists no images")
     return Split(stems, segmented=not url.startswith(f"{sets}/Main/"))

@@ -80,7 +80,7 @@ def _voc(root: str, split: str | None, folder: str | None) -> Source:
     found = [posixpath.splitext(name) for name in paths.walk(folder, images.EXTENSIONS)]
     suffixes = [suffix for suffix, _ in Counter(suffix for _, suffix in found).most_common()]
     stems = [stem for stem, _ in found]
-    keys = stems if split is None else voc.read_split(root, split).stems
+    keys = stems if split is None else voc.read_split(root, split, set(stems)).stems
     if keys and set(stems).isdisjoint(keys):
         raise paths.refusal(folder, f"holds no image of the split {split}, such as {keys[0]}")
     return Source.numbered(Origin("voc", folder, suffixes), keys)

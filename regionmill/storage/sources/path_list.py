@@ -1,26 +1,31 @@
-"""A text file with one image path or URL on each line."""
+"""A text file with one image path or URL on each line, perhaps among other columns."""
 
 from __future__ import annotations
 
+import csv
 import re
+from collections.abc import Iterator
+from itertools import chain, islice
 
 from regionmill.storage import files, images, paths
 from regionmill.storage.sources.source import Origin
 
 _EXTENSION = "|".join(re.escape(extension) for extension in sorted(images.EXTENSIONS))
-# A path, perhaps quoted, perhaps followed by further columns such as ImageNet's class index.
 _QUOTED = re.compile(r"""(["'])(?P<path>.+?)\1(?:[\s,;].*)?""")
-_BARE = re.compile(rf"(?P<path>.*?(?:{_EXTENSION}))\s*[\s,;|].*", re.IGNORECASE)
+_BEFORE_COLUMNS = re.compile(rf"(?P<path>.*?(?:{_EXTENSION}))[\s,;|].*", re.IGNORECASE)
 _PROBES = 20  # lines to try before concluding that the list points at the wrong place
 
 
 def read(url: str, origin: Origin) -> list[str]:
     """The paths in a list. Comments, and a title or header above the first path, are skipped."""
-    keys = [key for line in paths.read_lines(url) if (key := _path_in(line))]
-    header = 0
-    while header < min(len(keys) - 1, 3) and _is_heading(keys[header], origin):
-        header += 1
-    del keys[:header]
+    lines = (line for line in paths.read_lines(url) if not _is_filler(line))
+    top, header = list(islice(lines, paths.MOST_HEADINGS + 1)), ""
+    while len(top) > 1 and _is_heading(top[0], origin):
+        header = top.pop(0)
+    if delimiter := re.search("[,;\t]", header):
+        keys = list(_column(url, chain(top, lines), delimiter[0], origin))
+    else:
+        keys = [_path_in(line, origin) for line in chain(top, lines)]
     for key in keys:
         if "://" in key and files.without_credentials(key) != key:
             raise paths.refusal(url, f"{key} holds credentials, which a store must not keep")
@@ -31,19 +36,39 @@ def read(url: str, origin: Origin) -> list[str]:
     return keys
 
 
-def _path_in(line: str) -> str:
-    if quoted := _QUOTED.fullmatch(line):
-        return quoted["path"].strip()
-    if paths.extension(line) in images.EXTENSIONS:
-        return "" if line.startswith("# ") else line
-    if line.startswith("#") or not line.strip(',;"\t'):
-        return ""
-    bare = _BARE.fullmatch(line)
-    return bare["path"] if bare else line
+def _names_an_image(text: str) -> bool:
+    return paths.extension(text) in images.EXTENSIONS
+
+
+def _is_filler(line: str) -> bool:
+    if line[0] == "#":
+        return line[1:2].isspace() or not _names_an_image(line)
+    return not line.strip(',;"\t ')
 
 
 def _is_heading(line: str, origin: Origin) -> bool:
-    looks_like_a_path = paths.extension(line) in images.EXTENSIONS or (
-        "/" in line and " " not in line
-    )
-    return not looks_like_a_path and not paths.is_file(origin.url(line))
+    looks_like_a_path = re.search(rf"{_EXTENSION}|^\S*/\S*$", line, re.IGNORECASE)
+    return not looks_like_a_path and not paths.is_file(origin.url(_path_in(line, origin)))
+
+
+def _path_in(line: str, origin: Origin) -> str:
+    """The line without its quotes, and without what follows the path, such as a class index."""
+    if quoted := _QUOTED.fullmatch(line):
+        return quoted["path"].strip()
+    if line.count(".") == 1 and _names_an_image(line):  # most lines, and much faster to tell
+        return line
+    columns = _BEFORE_COLUMNS.fullmatch(line)
+    if columns is None or (_names_an_image(line) and paths.is_file(origin.url(line))):
+        return line
+    return columns["path"]
+
+
+def _column(url: str, lines: Iterator[str], delimiter: str, origin: Origin) -> Iterator[str]:
+    """Under a table's header, each row's first cell that names an image."""
+    for line in lines:
+        try:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise paths.refusal(url, error) from None
+        named = filter(_names_an_image, map(str.strip, cells))
+        yield next(named, None) or _path_in(line, origin)

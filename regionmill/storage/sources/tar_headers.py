@@ -1,4 +1,4 @@
-"""Walk the headers of a tar. `tarfile` takes eight times as long, and ends silently at a cut."""
+"""Walk the headers of a tar. `tarfile` takes five times as long, and ends silently at a cut."""
 
 from __future__ import annotations
 

@@ -45,7 +45,8 @@ def _by_stem(folder: str, extension: str) -> dict[str, str]:
 def _voc(root: str, split: str | None) -> Truth:
     mask_folder, xml_folder = f"{root}/SegmentationObject", f"{root}/Annotations"
     masks, xmls = _by_stem(mask_folder, ".png"), _by_stem(xml_folder, ".xml")
-    stems, segmented = (list(masks or xmls), True) if split is None else voc.read_split(root, split)
+    whole = voc.Split(list(masks or xmls), segmented=True)
+    stems, segmented = whole if split is None else voc.read_split(root, split, masks | xmls)
     has_masks = any(stem in masks for stem in stems) if segmented else masks.keys() >= set(stems)
     names = [stem for stem in dict.fromkeys(stems) if stem in (masks if has_masks else xmls)]
 

@@ -59,8 +59,9 @@ def match(truth: Truth, keys: Iterable[str]) -> Matching:
     for candidates in by_stem.values():  # a stem such as "0001" may recur in thousands of folders
         if len(candidates) > 1:
             for index in candidates:
-                exact["/".join(_parts(truth.names[index]))] = index
-                exact[truth.names[index]] = index
+                name = truth.names[index]
+                for ending in (paths.extension(name), ""):
+                    exact["/".join(_parts(name)) + ending] = index
     claims: dict[int, tuple[tuple[int, ...], int, str, str | None]] = {}
     count, first = 0, ""
     for position, key in enumerate(keys):
@@ -68,7 +69,8 @@ def match(truth: Truth, keys: Iterable[str]) -> Matching:
         parts = _parts(key)
         candidates = by_stem.get(parts[-1], [])
         if len(candidates) > 1:
-            tails = [key, *("/".join(parts[start:]) for start in range(len(parts)))]
+            endings = (paths.extension(key), "")
+            tails = ["/".join(parts[i:]) + ending for i in range(len(parts)) for ending in endings]
             candidates = next(([exact[tail]] for tail in tails if tail in exact), candidates)
         fits = [(fit, i) for i in candidates if (fit := _fit(key, parts, truth.names[i]))]
         if len(fits) > 1:

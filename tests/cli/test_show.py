@@ -1,0 +1,76 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from regionmill.cli import main
+from regionmill.regions import drawing
+from regionmill.storage.sources import open_source
+from tests.datasets import file_bytes, put
+from tests.helpers import GridProposer, random_proposals, scene
+from tests.stores import store_from
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A grey picture with one bright corner, stored on its side."""
+    monkeypatch.chdir(tmp_path)
+    pixels = np.full((300, 400, 3), 100, np.uint8)
+    pixels[:75, :100] = 200
+    put(tmp_path / "images/a.png", file_bytes(pixels, orientation=6))
+    put(tmp_path / "images/bad.png", b"")
+    store_from("out.zarr", open_source("images"), GridProposer(orientation="stored"))
+    return tmp_path
+
+
+@pytest.mark.parametrize("key", ["a.png", "0"])
+def test_a_stored_proposal_is_drawn_upright_on_its_pixels(folder, key):
+    assert main(["show", "out.zarr", key, "--top-k", "1", "-o", "x.png"]) == 0
+    picture = np.asarray(Image.open("x.png")).astype(int)
+    assert picture.shape == (400, 300, 3)
+    tinted = picture[:, :, 0] != picture[:, :, 1]
+    assert tinted[25:98, 228:].all()
+    assert not tinted[103:].any()
+    assert not tinted[:, :222].any()
+    assert picture[60, 270, 0] > 200
+
+
+def test_an_image_is_proposed_for(folder):
+    put(folder / "photo.jpg", file_bytes(scene()[0], "JPEG"))
+    cheap = ["--method", "gls", "--superpixels", "fh", "--triplets", "0"]
+    assert main(["show", "photo.jpg", "--grid", "--boxes", "--top-k", "2", *cheap]) == 0
+    assert Image.open("photo.proposals.png").size == (652, 248)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["out.zarr"], "such as a.png"),
+        (["out.zarr", "b.png"], "no image has the key"),
+        (["out.zarr", "bad.png"], "empty file"),
+        (["out.zarr", "a.png", "-o", "images/a.png"], "is the image itself"),
+        (["out.zarr", "a.png", "--method", "gls"], "not for a store"),
+        (["out.zarr", "a.png", "--top-k", "all"], "at most 300"),
+        (["images"], "no store"),
+        (["gone.jpg"], "no such file"),
+    ],
+)
+def test_refusals(folder, capsys, arguments, cause):
+    assert main(["show", *arguments]) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_a_changed_image_is_never_shown(folder, capsys):
+    put(folder / "images/a.png", scene(size=(300, 400))[0])
+    assert main(["show", "out.zarr", "a.png"]) == 2
+    assert "has changed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("size", [(1, 1), (9, 3000), (3000, 9), (37, 53)])
+@pytest.mark.parametrize("count", [0, 12])
+def test_any_shape_can_be_drawn(size, count):
+    proposals = random_proposals(size=size, cells=(min(size[0], 5), min(size[1], 5)))[:count]
+    assert Image.open(io.BytesIO(proposals._repr_png_())).format == "PNG"
+    for draw in (drawing.overlay, drawing.tiles):
+        assert draw(np.zeros((*size, 3), np.uint8), proposals, boxes=True).ndim == 3
