@@ -1,7 +1,7 @@
 """COCO run-length encoding, straight from the label map: no mask is ever rasterised.
 
-Down a column, a mask can only change where the label does. One XOR of the two labels' membership
-words at such a place finds the changes of 64 masks, so the work follows the length of the output.
+In column-major order, a mask can only change where the label does. One XOR of the two labels'
+membership words there finds the changes of 64 masks, so the work follows the length of the output.
 """
 
 import numpy as np
@@ -11,126 +11,92 @@ from regionmill.jit import kernel
 from regionmill.regions.labelmap import LabelMap
 
 _WORD = 64
-_MAX_CHARS = 7  # of one count: five bits a character, for 32 bits and a sign
+_MOST_CHARS = 7  # of one count: five bits a character, for 32 bits and a sign
+_ONE = np.uint64(1)  # unsigned indices spare Numba a check for negative ones
 
 
 def encode(label_map: LabelMap, bits: np.ndarray) -> list[str]:
     """The `counts` string of each row of `bits`, byte for byte as pycocotools writes it."""
-    y_edges, x_edges = label_map.y_edges, label_map.x_edges
-    steps = _column_steps(np.ascontiguousarray(label_map.cells.T), label_map.count)
-    changes = np.empty((_WORD, len(steps)), np.int32)
+    columns = np.ascontiguousarray(label_map.cells.T)
+    starts, labels = _label_runs(columns, label_map.y_edges, label_map.x_edges)
+    scratch = np.empty((min(_WORD, len(bits)), len(starts)), np.uint32)
     strings: list[str] = []
-    for start in range(0, len(bits), _WORD):
-        block = np.array(bits[start : start + _WORD], order="C")
-        text = _encode_block(block, label_map.count, steps, y_edges, x_edges, changes)
-        strings += str(text.data, "ascii").split()
+    for first in range(0, len(bits), _WORD):
+        text = _encode_block(bits[first : first + _WORD], starts, labels, scratch)
+        strings += str(text.data, "ascii").split(" ")[:-1]
     return strings
 
 
 @kernel
-def _column_steps(columns: np.ndarray, outside: int) -> np.ndarray:
-    """Rows of (column, row, label below) wherever the label changes, in column-major order.
-
-    Every column ends with a step into the label `outside`, which no mask holds.
-    """
-    width, height = columns.shape
-    steps = np.empty((width * (height + 1), 3), np.int32)
-    count = 0
-    for x in range(width):
-        above = outside
-        for y in range(height + 1):
-            label = np.int64(columns[x, y]) if y < height else outside
-            if label != above:
-                steps[count, 0], steps[count, 1], steps[count, 2] = x, y, label
-                count += 1
-                above = label
-    return steps[:count]
+def _label_runs(
+    columns: np.ndarray, y_edges: np.ndarray, x_edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's column-major pixel offset, with the pixel count after them, and its label."""
+    starts = np.empty(x_edges[-1] * columns.shape[1] + 1, np.uint32)
+    labels = np.empty(len(starts), np.uint16)
+    height, count = y_edges[-1], np.uint64(0)
+    for column in range(len(columns)):
+        first, above = count, -1
+        for row in range(columns.shape[1]):
+            label = np.int64(columns[column, row])
+            starts[count], labels[count] = x_edges[column] * height + y_edges[row], label
+            count += np.uint64(label != above)
+            above = label
+        runs = count - first
+        for _ in range(runs * np.uint64(x_edges[column + 1] - x_edges[column] - 1)):
+            starts[count], labels[count] = starts[count - runs] + height, labels[count - runs]
+            count += _ONE
+    starts[count] = x_edges[-1] * height
+    return starts[: count + _ONE], labels[:count]
 
 
 @kernel
 def _encode_block(
-    bits: np.ndarray,
-    labels: int,
-    steps: np.ndarray,
-    y_edges: np.ndarray,
-    x_edges: np.ndarray,
-    changes: np.ndarray,
+    bits: np.ndarray, starts: np.ndarray, labels: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
-    """The strings of up to 64 masks, each ended by a space. `changes` is scratch."""
-    words = np.zeros(labels + 1, np.uint64)
+    """The strings of up to 64 masks, each followed by a space. `ends` is scratch."""
+    words = np.zeros(8 * bits.shape[1], np.uint64)
     for mask in range(len(bits)):
-        for label in range(labels):
-            member = np.uint64(bits[mask, label >> 3] >> (label & 7) & 1)
-            words[label] |= member << np.uint64(mask)
+        for byte in range(bits.shape[1]):
+            for bit in range(8):
+                words[8 * byte + bit] |= np.uint64(bits[mask, byte] >> bit & 1) << np.uint64(mask)
 
-    found = np.zeros(len(bits), np.int64)
-    runs = len(bits)
-    above = np.uint64(0)
-    for step in range(len(steps)):
-        below = words[steps[step, 2]]
-        changed, above = above ^ below, below
-        width = x_edges[steps[step, 0] + 1] - x_edges[steps[step, 0]]
+    found = np.zeros(len(bits), np.uint64)
+    before, runs = np.uint64(0), len(bits)
+    for run in range(len(labels)):
+        changed, before = before ^ words[labels[run]], words[labels[run]]
         while changed:
-            mask = np.int64(trailing_zeros(changed))
-            changes[mask, found[mask]] = step
-            found[mask] += 1
-            runs += width
-            changed &= changed - np.uint64(1)
+            changing = trailing_zeros(changed)
+            ends[changing, found[changing]] = starts[run]
+            found[changing] += _ONE
+            changed &= changed - _ONE
+            runs += 1
 
-    text = np.empty(runs * _MAX_CHARS + len(bits), np.uint8)
-    ends = np.empty(runs, np.int64)
-    at = 0
+    text = np.empty(runs * _MOST_CHARS + len(bits), np.uint8)
+    at = np.uint64(0)
     for mask in range(len(bits)):
-        count = _run_ends(changes[mask, : found[mask]], steps, y_edges, x_edges, ends)
-        at = _write_counts(ends[:count], text, at)
-        text[at] = 32
-        at += 1
+        ends[mask, found[mask]] = starts[-1]
+        at = _write_counts(ends[mask, : found[mask] + _ONE], text, at)
+        text[at] = ord(" ")
+        at += _ONE
     return text[:at]
 
 
 @kernel
-def _run_ends(
-    changes: np.ndarray,
-    steps: np.ndarray,
-    y_edges: np.ndarray,
-    x_edges: np.ndarray,
-    ends: np.ndarray,
-) -> int:
-    """Fill `ends` with the column-major pixel offset at which each run ends; return how many."""
-    height = y_edges[-1]
-    count = first = 0
-    while first < len(changes):
-        column = steps[changes[first], 0]
-        last = first + 1
-        while last < len(changes) and steps[changes[last], 0] == column:
-            last += 1
-        for x in range(x_edges[column], x_edges[column + 1]):
-            for change in range(first, last):
-                offset = x * height + y_edges[steps[changes[change], 1]]
-                if count and ends[count - 1] == offset:
-                    count -= 1  # the run goes on, from the foot of one column to the next one's top
-                else:
-                    ends[count] = offset
-                    count += 1
-        first = last
-    if count == 0 or ends[count - 1] != height * x_edges[-1]:
-        ends[count] = height * x_edges[-1]
-        count += 1
-    return count
-
-
-@kernel
-def _write_counts(ends: np.ndarray, text: np.ndarray, at: int) -> int:
+def _write_counts(ends: np.ndarray, text: np.ndarray, at: np.uint64) -> np.uint64:
     """COCO's text for runs: from the fourth on, each as its difference from the last but one."""
     start = last = last_but_one = 0
     for index in range(len(ends)):
-        run = ends[index] - start
+        run = np.int64(ends[index]) - start
         value = run - last_but_one if index > 2 else run
-        start, last, last_but_one = ends[index], run, last
-        while not -16 <= value < 16:
+        start, last, last_but_one = start + run, run, last
+        while not -512 <= value < 512:
             text[at] = 48 + (value & 31 | 32)
             value >>= 5
-            at += 1
-        text[at] = 48 + (value & 31)
-        at += 1
+            at += _ONE
+        # One character or two is a coin's toss, so write both and keep what is needed.
+        more = np.uint64(np.uint64(value + 16) >= np.uint64(32))
+        text[at] = 48 + (value & 31) + 32 * np.int64(more)
+        text[at + _ONE] = 48 + (value >> 5 & 31)
+        at += _ONE + more
     return at
