@@ -51,6 +51,8 @@ class Energy:
         likeness = _similarities(set_looks, looks, *pairs).reshape(sets.shape)
         like_seed, like_ground = np.split(likeness, [len(graph)])
 
+        self.like_border = like_ground[GROUNDS.all(axis=1)][0]
+
         # What each node pays for being ground, by seed, and for being figure, by ground set.
         self.as_ground = like_seed * np.where(near, NEIGHBOUR_WEIGHT, 1)
         np.fill_diagonal(self.as_ground, np.inf)

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from regionmill.regions.bits import distinct, pack, unpack
-from regionmill.tasks.gls.energy import Energy
 from regionmill.tasks.gls.features import describe, visual_words
+from regionmill.tasks.gls.global_search import global_search
 from regionmill.tasks.gls.local_search import Refined, local_search, refine
 from regionmill.tasks.recipe import Model, Ranked, Stage
-from regionmill.tasks.superpixels import blur, felzenszwalb, intersect, slic, to_lab
+from regionmill.tasks.superpixels import blur, felzenszwalb, slic, to_lab
 
 VERSION = 1
-TRIPLETS = 30
+DEFAULT_TRIPLETS = 20
 
 
 def recipe(
@@ -21,13 +20,18 @@ def recipe(
     superpixels: str = "both",
     triplets: int | None = None,
 ) -> Ranked:
+    layers = refined_layers(image, model, stage, superpixels)
+    local_regions = [stage(local_search)(layer) for layer in layers]
+    triplets = DEFAULT_TRIPLETS if triplets is None else triplets
+    return stage(global_search)(layers, local_regions, model, triplets, limit)
+
+
+def refined_layers(
+    image: np.ndarray, model: Model, stage: Stage, superpixels: str
+) -> list[Refined]:
     words = stage(visual_words)(image, model)
-    layers, regions = [], []
-    for segment in SEGMENTERS[superpixels]:
-        labels = stage(segment)(image)
-        layers.append(stage(refine)(labels, stage(describe)(labels, words)))
-        regions.append(stage(local_search)(layers[-1]))
-    return stage(global_search)(layers, regions, model, triplets, limit)
+    label_maps = [stage(segment)(image) for segment in SEGMENTERS[superpixels]]
+    return [stage(refine)(labels, stage(describe)(labels, words)) for labels in label_maps]
 
 
 def slic_superpixels(image: np.ndarray) -> np.ndarray:
@@ -35,7 +39,8 @@ def slic_superpixels(image: np.ndarray) -> np.ndarray:
 
 
 def fh_superpixels(image: np.ndarray) -> np.ndarray:
-    return felzenszwalb(blur(image.transpose(2, 0, 1).astype(np.float32, "C"), 0.8), 50, 150)
+    planes = image.transpose(2, 0, 1).astype(np.float32, order="C")
+    return felzenszwalb(blur(planes, sigma=0.8), k=50, min_area=70)
 
 
 SEGMENTERS = {
@@ -43,27 +48,3 @@ SEGMENTERS = {
     "slic": (slic_superpixels,),
     "fh": (fh_superpixels,),
 }
-
-
-def global_search(
-    layers: list[Refined],
-    regions: list[np.ndarray],
-    model: Model,
-    triplets: int | None,
-    limit: int | None,
-) -> Ranked:
-    labels, *owners = intersect(layers[0].labels, layers[-1].labels)
-    found = [
-        pack(unpack(bits[::-1], len(layer.graph))[:, owner])
-        for layer, bits, owner in zip(layers, regions, owners, strict=False)
-    ]
-    energies = [Energy(layer) for layer in layers]
-    for triplet in model["triplets"][: TRIPLETS if triplets is None else triplets]:
-        if limit and len(distinct(np.vstack(found))) >= limit:
-            break
-        for energy, owner in zip(energies, owners, strict=False):
-            rows, seeds = energy.seeds(triplet[None]).nonzero()
-            figures = energy.figures(triplet[None][rows], seeds)
-            found.append(pack(figures[:, owner]))
-    bits = np.vstack(found)
-    return Ranked(labels, bits[distinct(bits)][:limit])

@@ -1,0 +1,40 @@
+"""Learn the vocabularies of gls, the order of its triplets, and its prior over regions.
+
+regionmill train gls VOC2012 gls.npz --split train --vocabulary other-photos/
+regionmill train gls photos/ gls.npz --truth masks/
+"""
+
+import argparse
+
+from regionmill.errors import RegionmillError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="labelled images: a VOC root, a COCO file or a folder")
+    add("out", metavar="MODEL", help="the .npz file to write, for --model")
+    add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
+    add("--split", metavar="S", help="of a VOC root: train, val, ...")
+    add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
+    add("--vocabulary", metavar="SOURCE", help="unlabelled images for the words (default: SOURCE)")
+    add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--quiet", action="store_true", help="show no progress bar")
+
+
+def main(args: argparse.Namespace) -> int:
+    from regionmill.models import save_model
+    from regionmill.pipeline.training.gls.train import train
+    from regionmill.storage.sources import open_source
+    from regionmill.storage.truth import labelled
+
+    if args.most_images < 1 or args.seed < 0:
+        raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
+    examples = labelled(args.source, args.truth, split=args.split, images=args.images)
+    vocabulary = open_source(args.vocabulary) if args.vocabulary else examples.source
+    model = train(
+        examples, vocabulary, most_images=args.most_images, seed=args.seed, progress=not args.quiet
+    )
+    save_model(model, args.out)
+    print(f"Wrote {args.out}. Use it with: --method gls --model {args.out}")
+    return 0

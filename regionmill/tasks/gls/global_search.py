@@ -1,0 +1,66 @@
+"""The global search (section 3.4), in rounds, and one order for all that both searches find."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regionmill.regions.bits import distinct, pack, unpack
+from regionmill.tasks.gls.energy import Energy
+from regionmill.tasks.gls.local_search import Refined
+from regionmill.tasks.gls.prior import prior, traits
+from regionmill.tasks.ranking import diverse_order
+from regionmill.tasks.recipe import Model, Ranked
+from regionmill.tasks.superpixels import intersect
+
+ROUND = 4  # triplets
+
+
+def global_search(
+    layers: list[Refined],
+    local_regions: list[np.ndarray],
+    model: Model,
+    triplets: int,
+    limit: int | None,
+) -> Ranked:
+    """Cut one or two layers until `limit` distinct regions are found or the triplets run out.
+
+    A round's regions are ordered among themselves and follow those of earlier rounds, so stopping
+    early changes nothing in what was found.
+    """
+    labels, *nodes_of_pieces = intersect(layers[0].labels, layers[-1].labels)
+    count = len(nodes_of_pieces[0])
+    areas = np.bincount(labels.ravel())
+    found = pack(np.zeros((0, count), bool))
+    for regions in zip(
+        *(
+            rounds(layer, local, model["triplets"][:triplets])
+            for layer, local in zip(layers, local_regions, strict=True)
+        ),
+        strict=True,
+    ):
+        pieces = zip(regions, nodes_of_pieces, strict=False)
+        bits = np.vstack([pack(members.take(nodes, axis=1)) for (members, _), nodes in pieces])
+        scores = prior(np.vstack([about for _, about in regions]), model["prior"])
+        new = distinct(np.vstack([found, bits]))[len(found) :] - len(found)
+        wanted = None if limit is None else limit - len(found)
+        if len(new):
+            order, _ = diverse_order(bits[new], areas, scores[new], wanted)
+            found = np.vstack([found, bits[new[order]]])
+        if len(found) == limit:
+            break
+    return Ranked(labels, found)
+
+
+def rounds(
+    layer: Refined, local_regions: np.ndarray, triplets: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One layer's regions, bool (m, nodes), with their traits. The local ones join round one."""
+    energy = Energy(layer)
+    for start in range(0, max(len(triplets), 1), ROUND):
+        some = triplets[start : start + ROUND]
+        rows, seeds = energy.seeds(some).nonzero()
+        bits = pack(energy.figures(some[rows], seeds))
+        if start == 0:
+            bits = np.vstack([local_regions, bits])
+        members = unpack(bits[distinct(bits)], len(layer.graph))
+        yield members, traits(layer.graph, energy, members)
