@@ -58,9 +58,9 @@ class Dispatch:
             if client.status == "running":
                 client.unsubscribe_topic(progress.name)
 
-    def _submit(self, name: str, function: Any, *args: Any) -> Future:
+    def _submit(self, name: str, function: Any, *args: Any, priority: int = 1) -> Future:
         task = _Task(partial(function, *args))
-        return self._steps.client.submit(task, key=f"{name}-{uuid.uuid4().hex}")
+        return self._steps.client.submit(task, key=f"{name}-{uuid.uuid4().hex}", priority=priority)
 
     def _span(self, shard: int) -> slice:
         positions = self.store.manifest.positions(shard)
@@ -70,7 +70,8 @@ class Dispatch:
         self._progress.start_shard(shard)
         seconds = max(0.25, self._steps.threads / 50)  # 50 reports a second from any cluster
         images = self.source[self._span(shard)]
-        return self._submit("propose", do_shard, self._progress.name, shard, images, seconds)
+        args = self._progress.name, shard, images, seconds
+        return self._submit("propose", do_shard, *args, priority=-shard)
 
     def _proposed(self, shard: int, outcome: Outcome) -> None:
         counts, timed, seconds = outcome

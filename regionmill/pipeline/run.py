@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
+import numpy as np
 from distributed import Client
 
+from regionmill.errors import RegionmillError
 from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.execution import IMAGE_TIMEOUT, Execution
 from regionmill.pipeline.graph import default_orientation
 from regionmill.pipeline.summary import Summary
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
-from regionmill.storage import files
-from regionmill.storage.sources import open_source
+from regionmill.storage import files, voc
+from regionmill.storage.sources import Origin, Source, open_source
 from regionmill.storage.store import writer
+from regionmill.storage.store.reader import Store
+from regionmill.storage.store.shards import DamagedStore
 from regionmill.storage.truth import match, open_truth
 
 Location = str | os.PathLike[str]
@@ -57,7 +62,10 @@ def run(
     """
     url, cluster = files.normalize(store), Cluster(workers, scheduler, client)
     existing = writer.existing_manifest(url)
-    listed = open_source(source, split=split, images=images)
+    known = None if existing is None else partial(_frozen_list, Store(url))
+    listed = open_source(source, split=split, images=images, known=known)
+    if split is not None and listed.origin.kind != "voc" and not _is_voc(truth):
+        raise RegionmillError(f"{files.redact(source)}: a split needs a VOC root, and this is none")
     matching = None
     if truth is not None:
         matching = match(open_truth(truth, split=split), listed.keys)
@@ -85,3 +93,18 @@ def run(
     ).run()
     summary.check(max_failed)
     return summary
+
+
+def _is_voc(truth: Location | None) -> bool:
+    return truth is not None and voc.is_root(files.normalize(truth))
+
+
+def _frozen_list(store: Store, origin: Origin) -> Source | None:
+    """The store's own list of tars that are unchanged, which saves reading through them again."""
+    if origin.stamp != store.manifest.origin.get("stamp"):
+        return None
+    try:
+        spans = store.shards.list_rows("entries", 0, len(store))[:, 1:]
+        return Source(origin, list(store.keys), np.arange(len(store), dtype=np.int64), spans)
+    except DamagedStore:
+        return None
