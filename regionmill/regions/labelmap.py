@@ -104,16 +104,21 @@ def _measure(
     for label in range(count):
         boxes[label, 0], boxes[label, 1] = x_edges[-1], y_edges[-1]
     height, width = cells.shape
+    stops = np.empty(width, np.uint32)
     for row in range(height):
-        start = 0
-        for stop in range(1, width + 1):
-            label = cells[row, start]
-            if stop < width and cells[row, stop] == label:
-                continue
-            areas[label] += (x_edges[stop] - x_edges[start]) * (y_edges[row + 1] - y_edges[row])
-            boxes[label, 0] = min(boxes[label, 0], x_edges[start])
-            boxes[label, 1] = min(boxes[label, 1], y_edges[row])
-            boxes[label, 2] = max(boxes[label, 2], x_edges[stop])
-            boxes[label, 3] = y_edges[row + 1]
-            start = stop
+        # Finding the runs first takes no branch, and unsigned indices need no wrap-around check.
+        line, runs = cells[row], np.uint64(0)
+        for x in range(width - 1):
+            stops[runs] = x + 1
+            runs += np.uint64(line[x] != line[x + 1])
+        stops[runs] = width
+        start, top, bottom = np.uint32(0), y_edges[row], y_edges[row + 1]
+        for run in range(runs + np.uint64(1)):
+            label, left, right = line[start], x_edges[start], x_edges[stops[run]]
+            areas[label] += (right - left) * (bottom - top)
+            boxes[label, 0] = min(boxes[label, 0], left)
+            boxes[label, 1] = min(boxes[label, 1], top)
+            boxes[label, 2] = max(boxes[label, 2], right)
+            boxes[label, 3] = bottom
+            start = stops[run]
     return areas, boxes

@@ -8,6 +8,7 @@ import numpy as np
 
 from regionmill.errors import RegionmillError
 from regionmill.regions import bits as bitsets
+from regionmill.regions import raster
 from regionmill.regions.filters import Filters
 from regionmill.regions.labelmap import LabelMap
 
@@ -86,7 +87,7 @@ class Proposals:
 
     def masks(self) -> np.ndarray:
         """Bool (n, H, W). That is a byte per pixel per proposal, so slice first."""
-        return self.label_map.paint(self.members)
+        return raster.masks(*self._shapes)
 
     def rles(self) -> list[dict[str, Any]]:
         """COCO run-length encodings, ready for `json.dump` and for pycocotools."""
