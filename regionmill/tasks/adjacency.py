@@ -56,10 +56,13 @@ def adjacency(labels: np.ndarray) -> tuple[Adjacency, Cracks]:
     return Adjacency(areas, edges, lengths, border.astype(np.float32)), Cracks(pixels, homes)
 
 
-def pool(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """Float32 sums of `values`, (m,) or (m, c), by group. Rows of group -1 are left out."""
+def pool(
+    groups: np.ndarray, values: np.ndarray, count: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Float32 weighted sums of `values`, (m,) or (m, c), by group. Group -1 is left out."""
+    weights = np.ones(len(groups), np.float32) if weights is None else weights.astype(np.float32)
     table = np.ascontiguousarray(values, np.float32).reshape(len(values), *values.shape[1:] or [1])
-    totals = _pool(np.ascontiguousarray(groups, np.int32), table, count)
+    totals = _pool(np.ascontiguousarray(groups, np.int32), table, count, weights)
     return totals.reshape(count, *values.shape[1:])
 
 
@@ -92,13 +95,13 @@ def neighbour_lists(edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
 
 
 @kernel
-def _pool(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+def _pool(groups: np.ndarray, values: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     totals = np.zeros((count, values.shape[1]), np.float32)
     for row in range(len(groups)):
-        group = groups[row]
+        group, weight = groups[row], weights[row]
         if group >= 0:
             for column in range(values.shape[1]):
-                totals[group, column] += values[row, column]
+                totals[group, column] += weight * values[row, column]
     return totals
 
 
