@@ -39,7 +39,7 @@ def read_dataset(url: str, *, annotations: bool = True) -> Dataset:
             raise paths.refusal(url, f"{count} images have the {field} {value!r}")
     with naming_bad_fields(url, "a category"):
         listed = content.get("categories") or []
-        categories = {as_id(entry["id"]): str(entry.get("name", entry["id"])) for entry in listed}
+        categories = {as_id(entry["id"]): str(entry.get("name") or entry["id"]) for entry in listed}
     return Dataset(images, (content.get("annotations") or []) if annotations else [], categories)
 
 

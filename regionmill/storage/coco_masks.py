@@ -68,7 +68,7 @@ def _decode(text: np.ndarray) -> np.ndarray:
     runs = np.empty(len(text), np.int64)
     count = value = shift = 0
     for character in text:
-        code = np.int64(character) - 48
+        code = int(character) - 48
         if not 0 <= code < 64 or shift > 30:
             return runs[:0]
         value |= (code & 31) << shift

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from regionmill.regions.labelmap import TURNS
 from regionmill.storage import files, paths
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses a file
+HEADER_BYTES = 1 << 17
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
@@ -52,6 +53,13 @@ def as_pixels(image: Any, orientation: str = "upright") -> np.ndarray:
         with _naming_causes():
             return _from_pil(image, orientation).pixels
     return _from_array(np.asarray(image))
+
+
+def size_in_header(start: bytes) -> tuple[int, int] | None:
+    """The stored height and width, if a file's first `HEADER_BYTES` tell them."""
+    with suppress(BadImage), opened(start) as image:
+        return image.height, image.width
+    return None
 
 
 def stored_frame(data: bytes) -> tuple[tuple[int, int], int]:

@@ -88,7 +88,7 @@ def read_xml(url: str) -> Xml:
 def _object(element: ElementTree.Element) -> XmlObject:
     x0, y0, x1, y1 = (_number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
     (x0, x1), (y0, y1) = sorted((x0, x1)), sorted((y0, y1))
-    name = (element.findtext("name") or "").strip() or "object"
+    name = element.findtext("name") or ""
     difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true", "yes")
     return XmlObject(name, difficult, (max(x0 - 1, 0), max(y0 - 1, 0), x1, y1))
 

@@ -97,6 +97,7 @@ def test_a_list_keeps_its_order_and_its_lines(folder, tmp_path):
     [
         ("", "no images found"),
         ("a.jpg\na.jpg\n", "'a.jpg' more than once"),
+        ("path,label\na.jpg,1\nTotal,1\n", "the row 'Total,1' names no image"),
         ("x/a.jpg\nx/b.jpg\n", "found none of the images"),
         ("a.jpg\n".encode("utf-16"), "not UTF-8"),
         ("a.jpg\n".encode("utf-16-le"), "not UTF-8"),

@@ -65,10 +65,13 @@ def _path_in(line: str, origin: Origin) -> str:
 
 def _column(url: str, lines: Iterator[str], delimiter: str, origin: Origin) -> Iterator[str]:
     """Under a table's header, each row's first cell that names an image."""
-    for line in lines:
-        try:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise paths.refusal(url, error) from None
-        named = filter(_names_an_image, map(str.strip, cells))
-        yield next(named, None) or _path_in(line, origin)
+    try:
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+            cells = [cell.strip() for cell in row]
+            existing = (cell for cell in cells if cell and paths.is_file(origin.url(cell)))
+            key = next(chain(filter(_names_an_image, cells), existing), None)
+            if key is None and not _names_an_image(key := _path_in(cells[0], origin)):
+                raise paths.refusal(url, f"the row {delimiter.join(row)!r} names no image")
+            yield key
+    except csv.Error as error:
+        raise paths.refusal(url, error) from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -53,18 +54,19 @@ class Origin:
         """The image's name with its extension, as exports give it."""
         return key + self.suffixes[0]
 
-    def read(self, key: str, span: Sequence[int] | np.ndarray | None = None) -> bytes:
-        """An image's bytes. An `OSError` means that the system could not read them."""
+    def read(
+        self, key: str, span: Sequence[int] | np.ndarray | None = None, most: int | None = None
+    ) -> bytes:
+        """An image's bytes, or the first `most`. `OSError` if the system cannot read them."""
         url = self.url(key)
         if self.kind == "tar":
             assert span is not None
-            return files.read(url, int(span[0]), int(span[0] + span[1]))
+            offset, length = map(int, span)
+            return files.read(url, offset, offset + min(length, most or length))
         for suffix in self.suffixes[:-1]:
-            try:
-                return files.read(url + suffix)
-            except FileNotFoundError:
-                continue
-        return files.read(url + self.suffixes[-1])
+            with suppress(FileNotFoundError):
+                return files.read(url + suffix, None, most)
+        return files.read(url + self.suffixes[-1], None, most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +90,10 @@ class Source:
         spans = None if self.spans is None else self.spans[part].copy()
         return Source(self.origin, self.keys[part], self.ids[part].copy(), spans, self.category_id)
 
-    def read(self, index: int) -> bytes:
+    def read(self, index: int, most: int | None = None) -> bytes:
         """The bytes of the image at a position."""
-        return self.origin.read(self.keys[index], None if self.spans is None else self.spans[index])
+        span = None if self.spans is None else self.spans[index]
+        return self.origin.read(self.keys[index], span, most)
 
 
 # Gives the listing that a store holds, if it was made from tars with this origin's stamp.

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from tqdm import tqdm
 
 from regionmill.storage import files, images, paths
@@ -35,7 +35,7 @@ def list_pattern(pattern: str, known: Known | None) -> Source:
     filesystem, top = files.filesystem(root)
     try:
         expanded = list(braceexpand(pattern[len(root) :].lstrip("/")))
-    except UnbalancedBracesError:
+    except ValueError:
         raise paths.refusal(pattern, "unbalanced braces") from None
     names: list[str] = []
     for name in expanded:
@@ -91,7 +91,8 @@ def _index(url: str, prefix: str, start: int, map_inner: Callable[..., Any] = ma
         raise paths.refusal(url, f"truncated, damaged or compressed tar: {error}") from None
     inner = [(key, offset) for key, offset, _ in found if key[-4:].lower() == ".tar"]
     indices = map_inner(lambda archive: _index(url, *archive), inner)
-    keys, spans = [], array("q")
+    keys: list[str] = []
+    spans = array("q")
     for key, offset, size in found:
         is_archive = key[-4:].lower() == ".tar"
         more_keys, more_spans = next(indices) if is_archive else ([key], (offset, size))

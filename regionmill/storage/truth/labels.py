@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from regionmill.regions.overlap import Patch
-from regionmill.storage import coco, coco_masks, paths, voc
+from regionmill.storage import coco, coco_masks, images, paths, voc
 from regionmill.storage.truth import mask_files
 from regionmill.storage.truth.objects import Objects, Size
 
@@ -18,6 +20,9 @@ UNNAMED = "object"
 class Label(Protocol):
     def load(self) -> Objects: ...
 
+    def size(self) -> Size | None:
+        """The objects' `size`, where that is quicker to tell than to load them."""
+
 
 @dataclass(frozen=True)
 class XmlLabel:
@@ -25,10 +30,13 @@ class XmlLabel:
 
     url: str
 
+    def size(self) -> Size | None:
+        return voc.read_xml(self.url).size
+
     def load(self) -> Objects:
         size, objects = voc.read_xml(self.url)
         boxes = np.array([entry.box for entry in objects], float).reshape(-1, 4)
-        classes = tuple(entry.name for entry in objects)
+        classes = _spelled_alike(entry.name for entry in objects)
         difficult = np.array([entry.difficult for entry in objects], bool)
         return Objects(self.url, size, boxes, _areas(boxes), classes, difficult)
 
@@ -40,6 +48,9 @@ class MaskLabel:
     url: str
     in_voc_root: bool = False
     xml: str | None = None
+
+    def size(self) -> Size | None:
+        return images.size_in_header(paths.read(self.url))
 
     def load(self) -> Objects:
         ids, void = mask_files.read(self.url, always_void=self.in_voc_root)
@@ -57,7 +68,7 @@ class MaskLabel:
             size=(ids.shape[0], ids.shape[1]),
             boxes=np.array([patch.box for patch in patches.values()], float).reshape(-1, 4),
             areas=np.array([patch.area for patch in patches.values()], float),
-            classes=tuple(classes),
+            classes=_spelled_alike(classes),
             difficult=np.array(difficult, bool),
             patches=tuple(patches.values()),
             void=void,
@@ -73,6 +84,9 @@ class CocoLabel:
     annotations: list[dict[str, Any]]
     classes: tuple[str, ...]
     with_masks: bool
+
+    def size(self) -> Size | None:
+        return self.image.size
 
     def load(self) -> Objects:
         size, entries = self.image.size, self.annotations
@@ -94,7 +108,7 @@ class CocoLabel:
                 size=size,
                 boxes=boxes,
                 areas=np.array(areas, float),  # the stated ones, by which COCO sorts into sizes
-                classes=self.classes,
+                classes=_spelled_alike(self.classes),
                 difficult=np.array([coco.is_set(entry, "difficult") for entry in entries], bool),
                 patches=patches,
             )
@@ -104,6 +118,10 @@ def _patch(entry: dict[str, Any], size: Size | None) -> Patch:
     if size is None:
         raise ValueError("its image has no width and height")
     return coco_masks.as_patch(coco_masks.as_rle(entry["segmentation"], size))
+
+
+def _spelled_alike(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(unicodedata.normalize("NFC", name.strip()) or UNNAMED for name in names)
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

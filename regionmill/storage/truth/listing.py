@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import posixpath
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -38,8 +38,9 @@ def open_truth(location: str | os.PathLike[str], *, split: str | None = None) ->
 
 
 def _by_stem(folder: str, extension: str) -> dict[str, str]:
+    """For each such file, its path without the extension, and the extension as it is spelled."""
     names = paths.walk(folder, {extension}) if paths.is_folder(folder) else []
-    return {name[: -len(extension)]: name[-len(extension) :] for name in names}
+    return {name[: -len(extension)]: sys.intern(name[-len(extension) :]) for name in names}
 
 
 def _voc(root: str, split: str | None) -> Truth:
@@ -61,12 +62,15 @@ def _voc(root: str, split: str | None) -> Truth:
 
 
 def _folder(root: str) -> Truth:
-    found = paths.walk(root, {".png", ".xml"})
-    xmls = [name for name in found if paths.extension(name) == ".xml"]
     # Labelling tools save each XML beside its image, so PNGs beside XML files are not masks.
-    chosen, kind = (xmls, XmlLabel) if xmls else (found, MaskLabel)
-    names = [posixpath.splitext(name)[0] for name in chosen]
-    return Truth(root, not xmls, names, lambda i: kind(f"{root}/{chosen[i]}"), places=names)
+    xmls = _by_stem(root, ".xml")
+    extensions, kind = (xmls, XmlLabel) if xmls else (_by_stem(root, ".png"), MaskLabel)
+    names = list(extensions)
+
+    def label(index: int) -> Label:
+        return kind(f"{root}/{names[index]}{extensions[names[index]]}")
+
+    return Truth(root, not xmls, names, label, places=names)
 
 
 def _coco(url: str) -> Truth:

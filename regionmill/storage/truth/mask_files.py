@@ -27,9 +27,7 @@ def read(url: str, *, always_void: bool = False) -> tuple[np.ndarray, np.ndarray
         ranks = np.unique(np.append(np.maximum(ids, 0), 0), return_inverse=True)[1]
         ids = ranks[:-1].reshape(ids.shape)
     if ids.max() > _MOST_SPECKS:
-        values, solid = (
-            np.count_nonzero(np.bincount(v)[1:]) for v in (ids.ravel(), ids[_flat(ids)])
-        )
+        values, solid = _distinct(ids.ravel()), _distinct(ids[_flat(ids)])
         if values - solid > max(solid, _MOST_SPECKS):
             cause = f"most of its {values:,} values are specks, as in a photo or a blurred mask"
             raise paths.refusal(url, f"not a mask of instances: {cause}")
@@ -83,3 +81,7 @@ def _flat(ids: np.ndarray) -> np.ndarray:
     flat = np.zeros(ids.shape, bool)
     flat[:-1, :-1] = (ids[:-1, :-1] == ids[1:, :-1]) & (ids[:-1, :-1] == ids[:-1, 1:])
     return flat
+
+
+def _distinct(ids: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(ids)[1:]))

@@ -23,7 +23,7 @@ def identify(
     if found := {i: own[coco.as_id(i)] for i in ids if coco.as_id(i) in own}:
         return found
     if isinstance(first, str):
-        indices = match(truth, map(str, ids)).indices.tolist()
+        indices = match(truth, [str(i) for i in ids]).indices.tolist()
         return {image_id: index for image_id, index in zip(ids, indices, strict=True) if index >= 0}
     # VOC's 2007_000033 is 2007000033 to the tools that need a number.
     stems = (name.rpartition("/")[2].replace("_", "") for name in truth.names)
