@@ -34,7 +34,7 @@ def distinct(bits: np.ndarray) -> np.ndarray:
 
 def sums(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Add up per-superpixel `values`, (count,) or (count, m), over each set, in their own type."""
-    table = np.ascontiguousarray(values).reshape(len(values), -1)
+    table = np.ascontiguousarray(values).reshape(len(values), *values.shape[1:] or [1])
     return _sums(as_words(bits), table).reshape(len(bits), *values.shape[1:])
 
 

@@ -1,0 +1,39 @@
+"""Sums along the outlines of regions."""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from regionmill.jit import kernel
+from regionmill.regions.bits import as_words, sums
+from regionmill.tasks.adjacency import Adjacency
+
+
+def outline_sums(graph: Adjacency, bits: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Add up per-edge `values`, (e,) or (e, m), over the edges that leave each region."""
+    return sums(_outlines(as_words(bits), graph.edges, len(graph)).view(np.uint8), values)
+
+
+@kernel
+def _outlines(words: np.ndarray, edges: np.ndarray, count: int) -> np.ndarray:
+    """An outline is the XOR of its nodes' sets of edges, so a run of nodes is two prefix XORs."""
+    one = np.uint64(1)
+    width = (len(edges) + 511) // 512 * 8
+    before = np.zeros((count + 1, width), np.uint64)
+    for edge in range(len(edges)):
+        for end in range(2):
+            before[edges[edge, end] + 1, edge >> 6] ^= one << np.uint64(edge & 63)
+    for node in range(count):
+        for k in range(width):
+            before[node + 1, k] ^= before[node, k]
+    outlines = np.zeros((len(words), width), np.uint64)
+    for row in range(len(words)):
+        carry = np.uint64(0)  # a run that reaches the last node needs no end: its prefix is empty
+        for column in range(words.shape[1]):
+            word = words[row, column]
+            changes, carry = word ^ (word << one | carry), word >> np.uint64(63)
+            while changes:
+                node = np.uint64(column * 64) + trailing_zeros(changes)
+                changes &= changes - one
+                for k in range(width):
+                    outlines[row, k] ^= before[node, k]
+    return outlines
