@@ -4,6 +4,8 @@ import random
 import numpy as np
 import pytest
 from pycocotools import mask as mask_api
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 import regionmill
 from regionmill.cli import main
@@ -171,6 +173,18 @@ def test_results_against_coco_truth(tmp_path):
     )
     assert "mask" not in figures
     assert figures["box"]["10"] == brute_force("box", 10)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_ar_equals_cocoevals_where_no_objects_share_a_proposal(tmp_path):
+    path, entries = write_coco(tmp_path), results([90, 80, 70, 60])
+    truth = COCO(path)
+    found = truth.loadRes([entry | {"category_id": 5} for entry in entries])
+    oracle = COCOeval(truth, found, "segm")
+    oracle.params.useCats = 0
+    oracle.evaluate(), oracle.accumulate(), oracle.summarize()
+    ours = regionmill.evaluate(put(tmp_path / "results.json", entries), path)["mask"]
+    assert [ours["10"]["ar"], ours["100"]["ar"]] == pytest.approx(oracle.stats[7:9])
 
 
 def test_a_whole_data_set_is_matched_by_file_name(voc, tmp_path):
