@@ -76,6 +76,9 @@ class Script:
         """The numbers of the images that were started, in order."""
         return [number for number, _ in self._lines()]
 
+    def workers(self):
+        return {worker for _, worker in self._lines()}
+
     def forget(self):
         (self.folder / "calls").write_text("")
 

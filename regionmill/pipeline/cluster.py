@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -13,12 +15,14 @@ from importlib.metadata import version
 
 import dask
 from distributed import Client, LocalCluster, Security
+from distributed.comm import get_address_host_port
 
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.job import Job, check_worker
 from regionmill.pipeline.shards import usable_cores
 from regionmill.storage import files
 
+_SCHEDULER_FILE_SECONDS = 60
 _SMALL_RUN = 256  # images; too few to repay the start of Dask's own worker processes
 _LOCAL_CONFIG = {
     "distributed.scheduler.http.routes": [],  # HTTP has no authentication, so it serves nothing
@@ -108,15 +112,25 @@ def connect(
         if not os.path.isfile(path):
             raise RegionmillError(f"{path}: no such file")
     try:
-        security = Security(require_encryption=True, **tls) if tls else None
-        return Client(
-            address, scheduler_file=scheduler_file, security=security, set_as_default=False
-        )
-    except TypeError:  # Dask's way to say that it has no TLS context
-        cause = "it needs --tls-ca-file, --tls-cert and --tls-key"
+        address = address or _address_in(str(scheduler_file))
+        security = Security(require_encryption=True, **tls) if tls else Security()
+        # Dask finds these two faults too, but then takes a minute to close its client.
+        get_address_host_port(address)
+        if address.startswith("tls:") and not security.get_connection_args("client")["ssl_context"]:
+            raise ValueError("it needs --tls-ca-file, --tls-cert and --tls-key")
+        return Client(address, security=security, set_as_default=False)
     except (OSError, RuntimeError, ValueError) as error:
         cause = files.describe(error.__cause__ or error)
-    raise RegionmillError(f"{where}: cannot use the scheduler: {cause}")
+        raise RegionmillError(f"{where}: cannot use the scheduler: {cause}") from None
+
+
+def _address_in(scheduler_file: str) -> str:
+    """Read a scheduler's file, which a job script may not have waited for."""
+    for _ in range(_SCHEDULER_FILE_SECONDS):
+        with suppress(FileNotFoundError, KeyError, ValueError), open(scheduler_file) as file:
+            return str(json.load(file)["address"])
+        time.sleep(1)
+    raise ValueError(f"no scheduler wrote its address there in {_SCHEDULER_FILE_SECONDS} s")
 
 
 @contextmanager

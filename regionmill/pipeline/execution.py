@@ -32,7 +32,7 @@ from regionmill.storage.truth import Matching
 IMAGE_TIMEOUT = 300
 
 # A shard is at most about a minute's work, and ImageNet stays under 50,000 files.
-_LARGEST_SHARD = {"fast": 256, "deep": 192, "gls": 256, "multicue": 144}
+LARGEST_SHARD = {"fast": 256, "deep": 192, "gls": 256, "multicue": 144}
 _FEWEST_SHARDS = 16
 
 
@@ -105,7 +105,7 @@ class Execution:
     def _manifest(self, category_id: int) -> Manifest:
         """That of the store, if there is one and it is of this very run; else a new one."""
         settings = self.proposer.settings
-        size = max(1, min(len(self.source) // _FEWEST_SHARDS, _LARGEST_SHARD[settings.method]))
+        size = max(1, min(len(self.source) // _FEWEST_SHARDS, LARGEST_SHARD[settings.method]))
         frozen = settings.as_dict(), self.proposer.fingerprint, category_id, self.weights
         asked = Manifest.plan(self.source, size, *frozen)
         if (existing := writer.existing_manifest(self.url)) is None:

@@ -15,7 +15,7 @@ from regionmill.pipeline.isolation import ProcessDied
 from regionmill.storage import files
 
 _MOST_LOSSES = 50  # past this it is the task that kills its workers, not a pre-emption
-_MOST_FAULTS = 3  # each has already been retried for a minute
+_MOST_FAULTS = 10  # each has already been retried for a minute
 
 
 @dataclass
