@@ -1,7 +1,7 @@
 """Learn the vocabularies of gls, the order of its triplets, and its prior over regions.
 
-regionmill train gls VOC2012 gls.npz --split train --vocabulary other-photos/
-regionmill train gls photos/ gls.npz --truth masks/
+regionmill train gls VOC2012 --split train --out gls.npz --vocabulary other-photos/
+regionmill train gls photos/ --truth masks/ --out gls.npz
 """
 
 import argparse
@@ -12,7 +12,7 @@ from regionmill.errors import RegionmillError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="labelled images: a VOC root, a COCO file or a folder")
-    add("out", metavar="MODEL", help="the .npz file to write, for --model")
+    add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
     add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")

@@ -63,7 +63,7 @@ class Energy:
         return ~self.held[triplets[:, 0].astype(int)]
 
     def figures(self, triplets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """The best figure, bool (m, nodes), for each row (ground set, alpha, lambda) and its seed."""
+        """The best figure, bool (m, nodes), for each (ground set, alpha, lambda) and its seed."""
         grounds, alphas, lambdas = triplets.T
         unaries = self.as_figure[grounds.astype(int)] - lambdas[:, None] * self.as_ground[seeds]
         return min_cuts(self.edges, self.weights, unaries, alphas)

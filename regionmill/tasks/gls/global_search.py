@@ -12,7 +12,7 @@ from regionmill.tasks.ranking import diverse_order
 from regionmill.tasks.recipe import Model, Ranked
 from regionmill.tasks.superpixels import intersect
 
-ROUND = 4  # triplets
+ROUND = 3  # triplets
 
 
 def global_search(
@@ -31,13 +31,9 @@ def global_search(
     count = len(nodes_of_pieces[0])
     areas = np.bincount(labels.ravel())
     found = pack(np.zeros((0, count), bool))
-    for regions in zip(
-        *(
-            rounds(layer, local, model["triplets"][:triplets])
-            for layer, local in zip(layers, local_regions, strict=True)
-        ),
-        strict=True,
-    ):
+    chosen = model["triplets"][:triplets]
+    searches = [rounds(*pair, chosen) for pair in zip(layers, local_regions, strict=True)]
+    for regions in zip(*searches, strict=True):
         pieces = zip(regions, nodes_of_pieces, strict=False)
         bits = np.vstack([pack(members.take(nodes, axis=1)) for (members, _), nodes in pieces])
         scores = prior(np.vstack([about for _, about in regions]), model["prior"])
@@ -62,5 +58,5 @@ def rounds(
         bits = pack(energy.figures(some[rows], seeds))
         if start == 0:
             bits = np.vstack([local_regions, bits])
-        members = unpack(bits[distinct(bits)], len(layer.graph))
-        yield members, traits(layer.graph, energy, members)
+        bits = bits[distinct(bits)]
+        yield unpack(bits, len(layer.graph)), traits(layer.graph, energy, bits)

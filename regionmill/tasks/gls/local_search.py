@@ -9,7 +9,7 @@ from regionmill.tasks.merging import Hierarchy, merge
 
 SIMILARITY = 0.8  # refinement ends at the first merge of a less similar pair
 SMALL = 0.0007  # regions under this share of the image merge first
-MOST_NODES = 160  # refinement goes on until no more are left, which bounds the time of the cuts
+MOST_NODES = 200  # refinement goes on until no more are left, which bounds the time of the cuts
 
 
 @dataclass(frozen=True)

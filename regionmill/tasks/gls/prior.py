@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from regionmill.regions.bits import pack, sums
+from regionmill.regions.bits import sums
 from regionmill.tasks.adjacency import Adjacency
 from regionmill.tasks.gls.energy import Energy
+from regionmill.tasks.outlines import outline_sums
 
 TRUST = 0.2  # the prediction is rough, so it is flattened and variety counts for more
 
 
-def traits(graph: Adjacency, energy: Energy, members: np.ndarray) -> np.ndarray:
-    """A row of numbers of about unit size for each region in bool (m, nodes)."""
+def traits(graph: Adjacency, energy: Energy, bits: np.ndarray) -> np.ndarray:
+    """A row of numbers of about unit size for each region."""
     total = graph.areas.sum()
     like_border = energy.like_border * graph.areas
-    inside = sums(pack(members), np.column_stack([graph.areas, like_border, graph.border]))
+    inside = sums(bits, np.column_stack([graph.areas, like_border, graph.border]))
     area, border = inside[:, 0], inside[:, 2:]
-    cut = members.take(graph.edges[:, 0], axis=1) != members.take(graph.edges[:, 1], axis=1)
     along = np.column_stack([graph.lengths, graph.lengths * energy.weights])
-    outline, like_outside = sums(pack(cut), along).T if len(along) else np.zeros((2, len(cut)))
+    outline, like_outside = outline_sums(graph, bits, along).T
     perimeter = outline + border.sum(axis=1)
     return np.column_stack(
         [

@@ -9,7 +9,7 @@ from regionmill.tasks.recipe import Model, Ranked, Stage
 from regionmill.tasks.superpixels import blur, felzenszwalb, slic, to_lab
 
 VERSION = 1
-DEFAULT_TRIPLETS = 20
+DEFAULT_TRIPLETS = 12
 
 
 def recipe(
