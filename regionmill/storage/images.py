@@ -71,10 +71,16 @@ def stored_frame(data: bytes) -> tuple[tuple[int, int], int]:
 
 
 def turn_upright(pixels: np.ndarray, exif: int) -> np.ndarray:
-    """A view of stored pixels as a viewer shows them."""
+    """Stored RGB pixels as a viewer shows them."""
+    if exif == 1:
+        return pixels
+    import cv2  # several times faster than a copy by NumPy, but slow to import
+
     transpose, flip_rows, flip_cols = TURNS[exif]
-    pixels = pixels.swapaxes(0, 1) if transpose else pixels
-    return pixels[:: -1 if flip_rows else 1, :: -1 if flip_cols else 1]
+    pixels = cv2.transpose(pixels) if transpose else pixels
+    if flip_rows or flip_cols:
+        pixels = cv2.flip(pixels, -1 if flip_rows and flip_cols else int(flip_cols))
+    return pixels
 
 
 @contextmanager
@@ -123,7 +129,7 @@ def _from_pil(image: Image.Image, orientation: str) -> Decoded:
         with_alpha = image.mode == "P" and "transparency" in image.info  # else Pillow warns
         pixels = np.asarray((image.convert("RGBA") if with_alpha else image).convert("RGB"))
     if orientation == "upright":
-        pixels = np.ascontiguousarray(turn_upright(pixels, exif))
+        pixels = turn_upright(pixels, exif)
     return Decoded(pixels, exif)
 
 

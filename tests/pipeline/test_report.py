@@ -102,6 +102,12 @@ def test_changed_images_are_left_out_and_moved_ones_are_found(tmp_path):
     assert "has changed since" in text
 
 
+def test_a_store_with_nothing_done_has_a_report(tmp_path):
+    store = store_of(tmp_path / "store", [random_proposals()], skip=[0])
+    page.write_report(store.url, tmp_path / "a.html")
+    assert "<dt>not done yet</dt><dd>1</dd>" in (tmp_path / "a.html").read_text()
+
+
 def test_the_page_is_bounded(tmp_path, monkeypatch):
     store = store_of(tmp_path / "failed", [random_proposals(), *["x" * 250] * 3000], shard_size=500)
     assert page.write_report(store.url, tmp_path / "a.html") < 250_000

@@ -27,6 +27,12 @@ def test_orientation_is_applied_or_only_recorded(exif):
     assert images.stored_frame(data) == ((20, 30), exif)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (5, 1)])
+def test_thin_images_turn_too(size):
+    pixels = PIXELS[: size[0], : size[1]]
+    assert np.array_equal(images.decode(file_bytes(pixels, orientation=6))[0], np.rot90(pixels, -1))
+
+
 def test_a_tiff_is_turned_once_only():
     data = file_bytes(PIXELS, "TIFF", orientation=6)
     pixels, exif = images.decode(data)

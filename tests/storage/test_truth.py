@@ -137,6 +137,9 @@ def test_coco_has_no_crowds_and_may_be_boxes_only(tmp_path):
     objects = first(path)
     assert np.array_equal(objects.masks(), MASKS)
     assert (objects.classes, objects.boxes.tolist()) == (CLASSES, BOXES)
+    edit_json(path, lambda c: c["annotations"][0].pop("segmentation"))
+    with pytest.raises(RegionmillError, match="1 of 8 annotations have no segmentation"):
+        open_truth(path)
     edit_json(path, lambda c: [entry.update(segmentation=[]) for entry in c["annotations"]])
     assert not open_truth(path).has_masks
     assert (first(path).patches, first(path).boxes.tolist()) == (None, BOXES)

@@ -33,7 +33,7 @@ class Pictures:
     def gallery(self, finished: np.ndarray) -> list[dict[str, Any]]:
         """Images spread evenly over the store, each with the superpixels of its top proposals."""
         items, room = [], GALLERY_BYTES
-        chosen = np.unique(np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES)))
+        chosen = np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES))
         for position in finished[chosen.astype(int)].tolist():
             if seen := self._view(position, "upright"):
                 item = _gallery_item(self.store.keys[position], *seen)

@@ -69,8 +69,8 @@ def _column(url: str, lines: Iterator[str], delimiter: str, origin: Origin) -> I
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
             cells = [cell.strip() for cell in row]
             existing = (cell for cell in cells if cell and paths.is_file(origin.url(cell)))
-            key = next(chain(filter(_names_an_image, cells), existing), None)
-            if key is None and not _names_an_image(key := _path_in(cells[0], origin)):
+            key = next(chain(filter(_names_an_image, cells), existing), "")
+            if not key and not _names_an_image(key := _path_in(cells[0], origin)):
                 raise paths.refusal(url, f"the row {delimiter.join(row)!r} names no image")
             yield key
     except csv.Error as error:

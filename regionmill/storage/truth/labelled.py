@@ -49,7 +49,7 @@ class Labelled:
             raise paths.refusal(url, error) from None
         objects, orientation = label.load().fitted(key, (pixels.shape[0], pixels.shape[1]), exif)
         if orientation == "upright":
-            pixels = np.ascontiguousarray(images.turn_upright(pixels, exif))
+            pixels = images.turn_upright(pixels, exif)
         return Example(key, pixels, objects)
 
 

@@ -85,14 +85,15 @@ def _coco(url: str) -> Truth:
             entry["category_id"] = coco.as_id(entry.get("category_id", UNNAMED))
             if image_id in by_image:  # subsets are often made by cutting the list of images alone
                 by_image[image_id].append(entry)
-        boxed = [entry for listed in by_image.values() for entry in listed]
-        unmasked = [entry for entry in boxed if not entry.get("segmentation")]
-        has_masks = len(unmasked) < len(boxed)
-        for entry in unmasked:  # among masks, tools save a drawn rectangle without a polygon
-            x0, y0, x1, y1 = coco.as_box(entry["bbox"])
-            entry["segmentation"] = [[x0, y0, x1, y0, x1, y1, x0, y1]] if has_masks else None
-    if objects and not boxed:
+    matched = [entry for listed in by_image.values() for entry in listed]
+    if objects and not matched:
         raise paths.refusal(url, "no annotation has the image_id of one of its images")
+    unmasked = [entry for entry in matched if not entry.get("segmentation")]
+    has_masks = not unmasked
+    if 0 < len(unmasked) < len(matched):
+        cause = f"{len(unmasked):,} of {len(matched):,} annotations have no segmentation"
+        example = f"such as one of the image {unmasked[0]['image_id']}"
+        raise paths.refusal(url, f"{cause}, {example}; give one to all, or to none")
 
     def label(index: int) -> Label:
         entries = by_image[images[index].id]
