@@ -36,7 +36,7 @@ def _label_runs(
     labels = np.empty(len(starts), np.uint16)
     height, count = y_edges[-1], np.uint64(0)
     for column in range(len(columns)):
-        first, above = count, -1
+        first, above = count, np.int64(-1)
         for row in range(columns.shape[1]):
             label = np.int64(columns[column, row])
             starts[count], labels[count] = x_edges[column] * height + y_edges[row], label
@@ -85,7 +85,7 @@ def _encode_block(
 @kernel
 def _write_counts(ends: np.ndarray, text: np.ndarray, at: np.uint64) -> np.uint64:
     """COCO's text for runs: from the fourth on, each as its difference from the last but one."""
-    start = last = last_but_one = 0
+    start = last = last_but_one = np.int64(0)
     for index in range(len(ends)):
         run = np.int64(ends[index]) - start
         value = run - last_but_one if index > 2 else run

@@ -234,6 +234,11 @@ def test_each_export_is_in_its_consumers_frame(tmp_path, made):
     assert pickle.loads(out["mmdet"].read_bytes())["in/x.jpg"]["bboxes"][0].tolist() == box
     asked = export(store, tmp_path / "asked", "--orientation", "upright")
     assert np.array_equal(decoded(json.loads(asked.read_text())), upright)
+    fitted = export(store, tmp_path / "fitted", "--truth", out["coco-dataset"])
+    assert np.array_equal(decoded(json.loads(fitted.read_text())), upright)
+    with pytest.raises(RegionmillError, match=r"x\.jpg: is 34x21, but in the truth 53x37"):
+        truth = truth_file(tmp_path / "gt.json", store, {"x.jpg": 1})
+        regionmill.export(store, tmp_path / "wrong", truth=truth)
 
 
 @pytest.mark.parametrize("format", ["coco-dataset", "sa1b"])

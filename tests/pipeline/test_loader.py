@@ -21,6 +21,7 @@ from regionmill import (
     Window,
     collate,
 )
+from regionmill.pipeline.loader import prefetch
 from regionmill.pipeline.loader.classes import class_folders
 from regionmill.storage import files
 from regionmill.storage.sources import open_source
@@ -296,8 +297,13 @@ def test_the_stream_reads_a_stretch_of_a_tar_at_once(store, tmp_path, monkeypatc
     packed = store_from(tmp_path / "s.zarr", open_source(f"{tmp_path}/*.tar"), shard_size=12)
     expected, reads, read = list(ProposalDataset(store, masks=True)), [], files.read
     monkeypatch.setattr(files, "read", lambda url, *span: reads.append(url) or read(url, *span))
+    monkeypatch.setattr(prefetch, "SHUFFLED_BYTES", 200_000)
     samples = list(ProposalStream(packed, masks=True))
-    assert sum(url.endswith(".tar") for url in reads) == 4 and len(samples) == COUNT
+    assert sum(url.endswith(".tar") for url in reads) == 3
+    assert sorted(sample["position"] for sample in samples) == list(range(COUNT))
+    monkeypatch.setattr(prefetch, "STRETCH_BYTES", 5000)
+    assert positions(ProposalStream(packed, shuffle=False)) == list(range(COUNT))
+    assert 3 + 3 < sum(url.endswith(".tar") for url in reads) < 3 + COUNT
     for sample in [*samples, ProposalDataset(packed, masks=True)[9]]:
         for name in ("image", "masks", "class_index"):
             assert np.array_equal(sample[name], expected[sample["position"]][name])

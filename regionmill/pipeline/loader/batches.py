@@ -44,7 +44,8 @@ def _padded(values: Sequence[Any], fill: int) -> np.ndarray:
     if fill:
         batch[...] = np.array(fill).astype(batch.dtype)
     for index, array in enumerate(arrays):
-        batch[(index, *map(slice, array.shape))] = array
+        corner: Any = (index, *map(slice, array.shape))
+        batch[corner] = array
     return batch
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
 from regionmill.pipeline.loader.batches import Sample, is_torchvision, to_torchvision
 from regionmill.pipeline.loader.classes import class_folders
@@ -55,7 +56,7 @@ class Samples:
 
     def sample(self, image: Image, data: bytes) -> Any:
         """The sample of an image whose file is `data`."""
-        pixels = images.decode(data, self.selection.orientation).pixels
+        picture = _picture(data, image.record.exif, self.selection.orientation)
         proposals = self.selection(image)
         # Made before any crop, so that a region has the same number in every view.
         regions = None if self.partition is None else superpixel_regions(proposals, self.partition)
@@ -66,7 +67,7 @@ class Samples:
                 "key": image.entry.key,
                 "position": position,
                 "class_index": int(self.class_indices[position]),
-                **self._arrays(pixels, proposals, regions, view),
+                **self._arrays(picture, proposals, regions, view),
             }
             if self.transform is None:
                 return sample
@@ -79,16 +80,16 @@ class Samples:
 
     def _arrays(
         self,
-        pixels: np.ndarray,
+        picture: PIL.Image.Image,
         proposals: Proposals,
         regions: np.ndarray | None,
         view: View | None,
     ) -> Sample:
         if view is None:
-            pixels, ranks = np.array(pixels), np.arange(len(proposals))  # Pillow's is read-only
+            pixels, ranks = np.array(picture), np.arange(len(proposals))
         else:
             window = view(proposals.size)
-            pixels, proposals = window.pixels(pixels), window.proposals(proposals)
+            pixels, proposals = window.pixels(picture), window.proposals(proposals)
             ranks = np.flatnonzero(proposals.boxes[:, 2])
             if len(ranks) < len(proposals):
                 proposals = proposals[ranks]
@@ -104,3 +105,12 @@ class Samples:
         if regions is not None:
             arrays["partition"] = proposals.label_map.paint(regions.astype(np.int64))
         return arrays
+
+
+def _picture(data: bytes, exif: int, orientation: str) -> PIL.Image.Image:
+    """The pixels that the proposals were made from. Most need no trip through NumPy."""
+    with images.opened(data) as picture:
+        if picture.mode == "RGB" and (exif == 1 or orientation == "stored"):
+            picture.load()
+            return picture
+    return PIL.Image.fromarray(images.decode(data, orientation).pixels)

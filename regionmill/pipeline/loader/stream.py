@@ -1,16 +1,17 @@
 """`regionmill.ProposalStream`: samples from whole shards, for object stores and tar archives."""
 
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from itertools import groupby
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice, starmap
 from typing import Any
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
+from regionmill.pipeline.loader import prefetch
 from regionmill.pipeline.loader.samples import Samples
-from regionmill.storage import files, paths
+from regionmill.storage import paths
 from regionmill.storage.store.reader import Image
 
 try:
@@ -19,10 +20,7 @@ try:
 except ImportError:
     torch, IterableDataset = None, object
 
-_READERS = 16
-_WORTH_READING = 1 << 20  # bytes between two members of a tar; a second request costs more
-
-Loaded = tuple[Image, bytes]
+_REQUESTS = 16  # for images, under way at once in each worker
 
 
 class ProposalStream(Samples, IterableDataset):
@@ -30,7 +28,7 @@ class ProposalStream(Samples, IterableDataset):
 
     seed: with the epoch, it decides the order. Give every rank the same.
     shuffle: False keeps the store's order.
-    mix: how many shards a worker shuffles together. It holds twice that many in memory.
+    mix: how many shards a worker shuffles together. It holds the proposals of twice that many.
     batch_size: the DataLoader's. With it each worker gets whole batches, and `len` is exact.
     rank, world_size: by default from `torch.distributed`, or from RANK and WORLD_SIZE.
     """
@@ -75,21 +73,23 @@ class ProposalStream(Samples, IterableDataset):
         return self._samples(int(self._epoch[0]), worker, workers)
 
     def _samples(self, epoch: int, worker: int, workers: int) -> Iterator[Any]:
-        shards = self._by_shard(self._share(epoch, worker, workers))
-        groups = [shards[start : start + self.mix] for start in range(0, len(shards), self.mix)]
         rng = np.random.default_rng([self.seed, epoch, self.rank, worker])
-        with ThreadPoolExecutor(_READERS) as readers, ThreadPoolExecutor(self.mix) as loaders:
+        stretches = self._stretches(self._share(epoch, worker, workers), rng)
+        read = partial(prefetch.read_stretch, self.store.origin)
+        loaded: Iterator[prefetch.Loaded] = chain.from_iterable(
+            prefetch.ahead(read, stretches, _REQUESTS)
+        )
+        if self.shuffle and self.store.origin.kind == "tar":
+            loaded = prefetch.shuffled(loaded, rng)
+        return starmap(self.sample, loaded)
 
-            def start_loading(group: Sequence[np.ndarray]) -> Iterator[list[Loaded]]:
-                return loaders.map(lambda positions: self._load(positions, readers), group)
-
-            coming = start_loading(groups[0] if groups else [])
-            for following in [*groups[1:], []]:
-                loaded = [pair for shard in coming for pair in shard]
-                coming = start_loading(following)
-                order = rng.permutation(len(loaded)) if self.shuffle else range(len(loaded))
-                for index in order:
-                    yield self.sample(*loaded[index])
+    def _stretches(self, positions: np.ndarray, rng: np.random.Generator) -> Iterator[list[Image]]:
+        """What to read, in order: `mix` shards at a time, shuffled together."""
+        shards = prefetch.ahead(self._images, self._by_shard(positions), self.mix)
+        while images := list(chain.from_iterable(islice(shards, self.mix))):
+            found = prefetch.stretches(self.store.origin, images)
+            order = rng.permutation(len(found)) if self.shuffle else range(len(found))
+            yield from (found[index] for index in order)
 
     def _share(self, epoch: int, worker: int, workers: int) -> np.ndarray:
         """A worker's positions: a stretch of the shuffled shards, as long on every rank."""
@@ -106,40 +106,9 @@ class ProposalStream(Samples, IterableDataset):
         starts = np.flatnonzero(np.diff(positions // self.store.shard_size, prepend=-1))
         return np.split(positions, starts)[1:]
 
-    def _load(self, positions: np.ndarray, readers: Executor) -> list[Loaded]:
-        shard, first = divmod(int(positions[0]), self.store.shard_size)
-        everything = self.store.shard(shard)
-        wanted = [everything[row] for row in (positions - positions[0] + first).tolist()]
-        if self.store.origin.kind != "tar":
-            return list(zip(wanted, readers.map(Image.read, wanted), strict=True))
-        stretches = readers.map(self._read_members, self._neighbours(wanted))
-        return [pair for stretch in stretches for pair in stretch]
-
-    def _neighbours(self, images: Sequence[Image]) -> Iterator[list[Image]]:
-        """Runs of images that lie close together in one tar."""
-        for _, members in groupby(images, lambda image: self.store.origin.url(image.entry.key)):
-            run: list[Image] = []
-            for image in members:
-                if run and not 0 <= _span(image)[0] - _span(run[-1])[1] <= _WORTH_READING:
-                    yield run
-                    run = []
-                run.append(image)
-            yield run
-
-    def _read_members(self, run: Sequence[Image]) -> list[Loaded]:
-        url, first = self.store.origin.url(run[0].entry.key), _span(run[0])[0]
-        with paths.refusing(url):
-            data = files.read(url, first, _span(run[-1])[1])
-        return [
-            (image, image.checked(data[start - first : stop - first]))
-            for image, (start, stop) in zip(run, map(_span, run), strict=True)
-        ]
-
-
-def _span(image: Image) -> tuple[int, int]:
-    assert image.entry.span is not None
-    offset, length = image.entry.span
-    return offset, offset + length
+    def _images(self, positions: np.ndarray) -> list[Image]:
+        whole = self.store.shard(int(positions[0]) // self.store.shard_size)
+        return [whole[row] for row in (positions % self.store.shard_size).tolist()]
 
 
 def _place_in_job() -> tuple[int, int]:

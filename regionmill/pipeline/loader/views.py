@@ -22,11 +22,12 @@ class Window:
     size: Size
     flipped: bool = False
 
-    def pixels(self, pixels: np.ndarray) -> np.ndarray:
+    def pixels(self, image: Image.Image) -> np.ndarray:
         x0, y0, x1, y1 = self.box
-        if not (0 <= x0 < x1 <= pixels.shape[1] and 0 <= y0 < y1 <= pixels.shape[0]):
-            raise RegionmillError(f"window {self.box} is not inside an image of {pixels.shape[:2]}")
-        image = Image.fromarray(np.ascontiguousarray(pixels[y0:y1, x0:x1]))
+        if not (0 <= x0 < x1 <= image.width and 0 <= y0 < y1 <= image.height):
+            raise RegionmillError(f"{self.box} is not inside a {image.width}x{image.height} image")
+        if (x1 - x0, y1 - y0) != image.size:
+            image = image.crop(self.box)
         image = image.resize(self.size[::-1], Image.Resampling.BILINEAR)
         return np.array(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flipped else image)
 
