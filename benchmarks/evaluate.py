@@ -55,7 +55,7 @@ def rows(folder, args):
     yield f"`evaluate`, {mean:,.0f} proposals an image, reading included", "", f"{own * 1e3:.2f} ms"
     for title, target, make_rles, images in (
         ("pycocotools, making the RLEs from pixels", "5x", by_pixels, few),
-        ("pycocotools, making the RLEs with `Proposals.rles`", "", lambda p: p.rles(), count),
+        ("pycocotools, making the RLEs with `Proposals.rles`", "5x", lambda p: p.rles(), count),
     ):
         seconds = fastest(lambda m=make_rles, n=images: theirs(m, n), 1) / images
         yield title, target, f"{seconds * 1e3:.1f} ms: {seconds / own:.1f}x"

@@ -53,9 +53,7 @@ def mask_ious(
 ) -> np.ndarray:
     """Float (objects, proposals). Void pixels, which no object has, leave the proposals first."""
     label_map = proposals.label_map
-    counted = label_map.areas
-    if void is not None:
-        counted = counted - superpixel_sums(label_map, Patch.of(void))
+    counted = label_map.areas if void is None else superpixel_sums(label_map, Patch(0, 0, ~void))
     sums = np.stack([counted, *(superpixel_sums(label_map, patch) for patch in objects)])
     totals = _totals(np.ascontiguousarray(proposals.bits.T), sums)
     areas, shared = totals[0], totals[1:]
@@ -76,13 +74,12 @@ def box_ious(proposals: np.ndarray, objects: np.ndarray) -> np.ndarray:
 def _count(
     cells: np.ndarray, rows: np.ndarray, cols: np.ndarray, pixels: np.ndarray, count: int
 ) -> np.ndarray:
-    sums = np.zeros(count, np.int64)
+    sums = np.zeros((4, count), np.int64)  # neighbours add to different rows, so none has to wait
     for y in range(len(rows)):
-        labels = cells[rows[y]]
+        labels, inside = cells[rows[y]], pixels[y]
         for x in range(len(cols)):
-            if pixels[y, x]:
-                sums[labels[cols[x]]] += 1
-    return sums
+            sums[x & 3, labels[np.uintp(cols[x])]] += inside[x]
+    return sums[0] + sums[1] + sums[2] + sums[3]
 
 
 @kernel

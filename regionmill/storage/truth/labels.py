@@ -53,8 +53,7 @@ class MaskLabel:
         return images.size_in_header(paths.read(self.url))
 
     def load(self) -> Objects:
-        ids, void = mask_files.read(self.url, always_void=self.in_voc_root)
-        patches = mask_files.patches(ids)
+        size, patches, void = mask_files.read(self.url, always_void=self.in_voc_root)
         classes, difficult = [UNNAMED] * len(patches), [False] * len(patches)
         if self.xml is not None and patches:
             listed = voc.read_xml(self.xml).objects
@@ -65,7 +64,7 @@ class MaskLabel:
             difficult = [listed[instance - 1].difficult for instance in patches]
         return Objects(
             origin=self.url,
-            size=(ids.shape[0], ids.shape[1]),
+            size=size,
             boxes=np.array([patch.box for patch in patches.values()], float).reshape(-1, 4),
             areas=np.array([patch.area for patch in patches.values()], float),
             classes=_spelled_alike(classes),

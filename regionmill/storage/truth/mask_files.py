@@ -1,48 +1,57 @@
-"""Read a mask image as instance ids."""
+"""Read a mask image as instances."""
 
 from __future__ import annotations
 
-import cv2
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
+from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.overlap import Patch
 from regionmill.storage import images, paths
 
 VOID = 255
+_MOST_IDS = 2**16 - 1
 _MOST_SPECKS = 32
 
 
-def read(url: str, *, always_void: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
-    """Ids from 0, the background, upwards, and the void pixels if there are any."""
+class Instances(NamedTuple):
+    size: tuple[int, int]
+    patches: dict[int, Patch]  # by id, without the background, which is 0
+    void: np.ndarray | None
+
+
+def read(url: str, *, always_void: bool = False) -> Instances:
+    """255 is void beside ids that count from 1, and else an object, as in a binary mask."""
     try:
         with images.opened(paths.read(url)) as image:
             ids, has_palette = _values(image), image.mode == "P"
     except images.BadImage as error:
         raise paths.refusal(url, error) from None
-    void = None
-    if ids.dtype == np.uint8:
-        ids, void = _without_void(ids, has_palette, always_void)
-    elif ids.min() < 0 or ids.max() > 65535:
+    eight_bit = ids.dtype == np.uint8
+    if not eight_bit and not 0 <= ids.min() <= ids.max() <= _MOST_IDS:
         ranks = np.unique(np.append(np.maximum(ids, 0), 0), return_inverse=True)[1]
         ids = ranks[:-1].reshape(ids.shape)
-    if ids.max() > _MOST_SPECKS:
-        values, solid = _distinct(ids.ravel()), _distinct(ids[_flat(ids)])
-        if values - solid > max(solid, _MOST_SPECKS):
-            cause = f"most of its {values:,} values are specks, as in a photo or a blurred mask"
+        if ids.max() > _MOST_IDS:
+            raise paths.refusal(url, f"not a mask of instances: it has over {_MOST_IDS:,} values")
+    boxes, void = _boxes(ids), None
+    if eight_bit and VOID in boxes:
+        if not (always_void or has_palette) and _has_soft_edges(ids, boxes):
+            ids = (ids >= 128).astype(np.uint8)
+            boxes = _boxes(ids)
+        elif always_void or (
+            len(boxes) > 1 and VOID - 1 not in boxes and (has_palette or 1 in boxes)
+        ):
+            void = ids == VOID
+            del boxes[VOID]
+    if len(boxes) > _MOST_SPECKS:
+        solid = np.count_nonzero(np.bincount(ids[_flat(ids)])[1:])
+        if len(boxes) - solid > max(int(solid), _MOST_SPECKS):
+            cause = f"most of its {len(boxes):,} values are specks, as in a photo or a blurred mask"
             raise paths.refusal(url, f"not a mask of instances: {cause}")
-    return ids, void
-
-
-def patches(ids: np.ndarray) -> dict[int, Patch]:
-    """Each instance, cropped to its box."""
-    from scipy import ndimage  # slow to import, and a store's readers never need it
-
-    return {
-        instance: Patch(window[0].start, window[1].start, ids[window] == instance)
-        for instance, window in enumerate(ndimage.find_objects(ids), start=1)
-        if window is not None
-    }
+    patches = {i: Patch(y0, x0, ids[y0:y1, x0:x1] == i) for i, (x0, y0, x1, y1) in boxes.items()}
+    return Instances((ids.shape[0], ids.shape[1]), patches, void)
 
 
 def _values(image: Image.Image) -> np.ndarray:
@@ -59,21 +68,18 @@ def _values(image: Image.Image) -> np.ndarray:
     return np.where(alpha > 0, red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue, 0)
 
 
-def _without_void(
-    ids: np.ndarray, has_palette: bool, always_void: bool
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """255 is void beside ids that count from 1, and else the object of a binary mask."""
-    present = cv2.calcHist([ids], [0], None, [256], [0, 256]).ravel() > 0
-    if not present[VOID] or not (always_void or present[1:VOID].any()):
-        return ids, None
-    if not (always_void or has_palette) and present[128:VOID].any():
-        grey = (ids > 0) & (ids < VOID)
-        if np.count_nonzero(_flat(ids) & grey) < 0.3 * np.count_nonzero(grey):  # soft edges
-            return (ids >= 128).astype(np.uint8), None
-    if always_void or (not present[VOID - 1] and (has_palette or present[1])):
-        void = ids == VOID
-        return ids * ~void, void
-    return ids, None
+def _boxes(ids: np.ndarray) -> dict[int, list[int]]:
+    label_map = LabelMap.stretched(ids, (ids.shape[0], ids.shape[1]))
+    present = np.flatnonzero(label_map.areas[1:]) + 1
+    return dict(zip(present.tolist(), label_map.boxes[present].tolist(), strict=True))
+
+
+def _has_soft_edges(ids: np.ndarray, boxes: dict[int, list[int]]) -> bool:
+    """Whether the greys of a 0/255 mask are anti-aliasing: instances are flat, and blur is not."""
+    if not any(128 <= value < VOID for value in boxes):
+        return False
+    grey = (ids > 0) & (ids < VOID)
+    return bool(np.count_nonzero(_flat(ids) & grey) < 0.3 * np.count_nonzero(grey))
 
 
 def _flat(ids: np.ndarray) -> np.ndarray:
@@ -81,7 +87,3 @@ def _flat(ids: np.ndarray) -> np.ndarray:
     flat = np.zeros(ids.shape, bool)
     flat[:-1, :-1] = (ids[:-1, :-1] == ids[1:, :-1]) & (ids[:-1, :-1] == ids[:-1, 1:])
     return flat
-
-
-def _distinct(ids: np.ndarray) -> int:
-    return int(np.count_nonzero(np.bincount(ids)[1:]))
