@@ -1,0 +1,47 @@
+"""Fit the detectors, the energy and the scorer of multicue to images and their masks.
+
+regionmill train multicue --images photos/ --masks masks/ --out mine.npz
+"""
+
+import argparse
+
+from regionmill.errors import RegionmillError
+
+BSDS_IMAGES = 150
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--images", required=True, metavar="DIR", help="a folder of images")
+    add("--masks", required=True, metavar="DIR", help="PNGs of the same names, or a COCO file")
+    add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
+    add(
+        "--bsds",
+        metavar="DIR",
+        help=f"fit the contour detector too, to the first {BSDS_IMAGES} images of this copy of "
+        "BSDS500 (default: keep the shipped detector)",
+    )
+    add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--quiet", action="store_true", help="show no progress bar")
+
+
+def main(args: argparse.Namespace) -> int:
+    from regionmill.models import save_model
+    from regionmill.pipeline.training.multicue.train import train
+    from regionmill.storage.bsds import read_bsds
+    from regionmill.storage.truth import labelled
+    from regionmill.tasks.multicue.energy import WEIGHTS
+
+    if args.most_images < 1 or args.seed < 0:
+        raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
+    examples = labelled(args.images, args.masks)
+    partitions = read_bsds(args.bsds, slice(BSDS_IMAGES)) if args.bsds else []
+    model = train(
+        examples, partitions, most_images=args.most_images, seed=args.seed, progress=not args.quiet
+    )
+    save_model(model, args.out)
+    weights = zip(WEIGHTS, model["weights"], strict=True)
+    print("Weights:", ", ".join(f"{name} {weight:.3f}" for name, weight in weights))
+    print(f"Wrote {args.out}. Use it with: --method multicue --model {args.out}")
+    return 0

@@ -1,0 +1,1 @@
+"""Fit every trained part of `multicue` to labelled images."""

@@ -1,0 +1,79 @@
+"""Fit the energy's weights and the scorer, once the detectors are known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from regionmill.pipeline.training.learned.lessons import VOID, Lesson
+from regionmill.pipeline.training.multicue.detectors import Rows
+from regionmill.pipeline.training.multicue.svm import Problem, fit_weights
+from regionmill.regions.bits import sums
+from regionmill.tasks.adjacency import histograms
+from regionmill.tasks.multicue.candidates import candidates
+from regionmill.tasks.multicue.energy import CUES, WEIGHTS, Cues, parametric_cuts
+from regionmill.tasks.multicue.layer import superpixels
+from regionmill.tasks.multicue.recipe import observe
+from regionmill.tasks.multicue.scorer import region_features
+from regionmill.tasks.multicue.seeds import colour_seeds
+from regionmill.tasks.recipe import Model, directly
+
+SVM_C = 1000.0
+
+
+@dataclass(frozen=True)
+class Observed:
+    """pixels: (n, 1 + objects), each superpixel's pixels in the background and in each object."""
+
+    cues: Cues
+    seeds: np.ndarray
+    pixels: np.ndarray
+
+    @classmethod
+    def of(cls, lesson: Lesson, model: Model) -> "Observed":
+        layer = superpixels(lesson.image)
+        cues, seeds = observe(layer, model, directly), colour_seeds(lesson.image, layer)
+        return cls(cues, seeds, labelled_pixels(layer.labels, lesson))
+
+    def ious(self, bits: np.ndarray) -> np.ndarray:
+        """(regions, objects), without the void pixels."""
+        shared = sums(bits, self.pixels)
+        unions = shared.sum(axis=1, keepdims=True) + self.pixels.sum(axis=0) - shared
+        return (shared / np.maximum(unions, 1))[:, 1:]
+
+    def problems(self, used: Sequence[str]) -> list[Problem]:
+        """The unbiased energy, and that under the colour seed which best fits the objects."""
+        cues, kept = self.cues, np.isin(WEIGHTS, [*used, "area", "seed"])
+        areas, inside, pairwise = cues.areas, object_shares(self.pixels), cues.pairwise() * kept
+        unaries = [cues.unary()]
+        if len(self.seeds):
+            centred = self.seeds - (self.seeds @ areas)[:, None]
+            correlations = centred @ (inside * areas) / np.sqrt(centred**2 @ areas + 1e-9)
+            unaries.append(cues.unary(self.seeds[correlations.argmax()]))
+        return [Problem(cues.graph.edges, pairwise, u * kept, areas, inside) for u in unaries]
+
+
+def instances(lesson: Lesson) -> np.ndarray:
+    return np.where(lesson.segments[0] == VOID, 0, lesson.segments[0]).astype(np.int32)
+
+
+def labelled_pixels(labels: np.ndarray, lesson: Lesson) -> np.ndarray:
+    void = int(instances(lesson).max()) + 1
+    words = np.minimum(lesson.segments[0], void).astype(np.int32)
+    return histograms(labels, words, int(labels.max()) + 1, void + 1)[:, :void]
+
+
+def object_shares(pixels: np.ndarray) -> np.ndarray:
+    return pixels[:, 1:].sum(axis=1) / np.maximum(pixels.sum(axis=1), 1)
+
+
+def fit_energy(observed: Sequence[Observed], used: Sequence[str] = CUES) -> np.ndarray:
+    """The energy's `WEIGHTS`, with only the cues named in `used`."""
+    return fit_weights([problem for one in observed for problem in one.problems(used)], SVM_C)
+
+
+def scorer_rows(observed: Observed, model: Model, seeded: bool) -> Rows:
+    """Each candidate region, and its best IoU with an object."""
+    cues = observed.cues
+    pool = candidates(cues, parametric_cuts(cues, observed.seeds if seeded else None, model))
+    return region_features(cues, pool), observed.ious(pool.bits).max(axis=1, initial=0)

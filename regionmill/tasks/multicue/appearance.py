@@ -1,0 +1,80 @@
+"""Appearance (equation 2): selective search's colour and texture histograms, intersected."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regionmill.jit import kernel
+from regionmill.tasks.multicue.layer import Layer
+
+COLOUR_BINS = 25  # for each channel
+TEXTURE_BINS = 10  # for each channel and each of eight directions
+
+
+class Histograms(NamedTuple):
+    """Rows that sum to 1: colour (n, 75) and texture (n, 240)."""
+
+    colour: np.ndarray
+    texture: np.ndarray
+
+    def similarities(self, pairs: np.ndarray) -> np.ndarray:
+        """(len(pairs), 2): the histogram intersections, from 0 to 1."""
+        return np.stack([_intersections(table, pairs) for table in self], axis=1)
+
+
+def appearance(layer: Layer) -> Histograms:
+    tables = _count(layer.lab, layer.gradients, layer.labels, len(layer.graph))
+    return Histograms(*map(normalised, tables))
+
+
+def normalised(counts: np.ndarray) -> np.ndarray:
+    return counts / np.maximum(counts.sum(axis=1, keepdims=True), np.float32(1e-9))
+
+
+@kernel(fastmath=True)
+def _count(
+    lab: np.ndarray, gradients: np.ndarray, labels: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    colour = np.zeros((count, 3 * COLOUR_BINS), np.float32)
+    texture = np.zeros((count, 3 * 8 * TEXTURE_BINS), np.float32)
+    height, width = labels.shape
+    bins = np.empty((5, width), np.uint32)
+    diagonal = np.float32(0.5**0.5)
+    for y in range(height):
+        for channel in range(3):
+            # L runs from 0 to 100. Nearly all of a and b lies within 50 of 0, and varies less.
+            shift, gain = np.float32(50 if channel else 0), np.float32(40 if channel else 16)
+            for x in range(width):
+                level = np.int32((lab[channel, y, x] + shift) * np.float32(COLOUR_BINS / 100))
+                bins[4, x] = channel * COLOUR_BINS + min(max(level, 0), COLOUR_BINS - 1)
+                dx, dy = gradients[0, channel, y, x], gradients[1, channel, y, x]
+                first = channel * 8
+                bins[0, x] = _slope_bin(dx * gain, first)
+                bins[1, x] = _slope_bin(dy * gain, first + 2)
+                bins[2, x] = _slope_bin((dx + dy) * diagonal * gain, first + 4)
+                bins[3, x] = _slope_bin((dx - dy) * diagonal * gain, first + 6)
+            for x in range(y & 1, width, 2):  # a chequerboard is sample enough
+                label = np.uint32(labels[y, x])
+                colour[label, bins[4, x]] += np.float32(1)
+                for axis in range(4):
+                    texture[label, bins[axis, x]] += np.float32(1)
+    return colour, texture
+
+
+@kernel(inline="always")
+def _slope_bin(slope: np.float32, direction: int) -> int:
+    """A slope counts for `direction`, or if it is negative for the opposite one, the next."""
+    level = min(np.int32(np.sqrt(abs(slope))), TEXTURE_BINS - 1)
+    return (direction + (slope < 0)) * TEXTURE_BINS + level
+
+
+@kernel(fastmath=True)
+def _intersections(table: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    shared = np.empty(len(pairs), np.float32)
+    for index in range(len(pairs)):
+        first, second = table[pairs[index, 0]], table[pairs[index, 1]]
+        total = np.float32(0)
+        for column in range(len(first)):
+            total += min(first[column], second[column])
+        shared[index] = total
+    return shared

@@ -1,0 +1,85 @@
+"""Predict each region's IoU with an object from its cues and its shape, and order by that."""
+
+import numpy as np
+
+from regionmill.jit import kernel
+from regionmill.regions.bits import unpack
+from regionmill.tasks.multicue.candidates import Candidates
+from regionmill.tasks.multicue.energy import CUES, Cues
+from regionmill.tasks.multicue.layer import Layer, ellipses
+from regionmill.tasks.multicue.network import predict
+from regionmill.tasks.ranking import diverse_order
+from regionmill.tasks.recipe import Model, Ranked
+
+
+def rank(layer: Layer, cues: Cues, pool: Candidates, model: Model, limit: int | None) -> Ranked:
+    ious = predict(model, "scorer", region_features(cues, pool))
+    # The root gives variety more say, as suits a budget of tens.
+    order, scores = diverse_order(pool.bits, cues.graph.areas, np.sqrt(ious), limit)
+    return Ranked(layer.labels, pool.bits[order], scores, ious[order])
+
+
+def region_features(cues: Cues, pool: Candidates) -> np.ndarray:
+    """A row for each region. Neither its colour nor its place nor its direction is among them."""
+    members = unpack(pool.bits, len(cues.graph))
+    inside = members.astype(np.float32)
+    outline, means = _cue_means(cues, members, inside)
+    shape, contrast = _shape(cues, inside, outline), _contrast(cues, inside)
+    seeded = np.full(len(inside), pool.votes[:, 1].any())
+    return np.column_stack([means, *shape, *contrast, np.log1p(pool.votes), seeded])
+
+
+def _cue_means(cues: Cues, members: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each outline's length, and the cues' means along it and over the edges within it."""
+    graph = cues.graph
+    along = np.column_stack(
+        [np.ones(len(graph.edges)), cues.plain, cues.inner[:, CUES.index("gap")]]
+    )
+    along = (along * graph.lengths[:, None]).astype(np.float32)
+    around = np.zeros((len(graph), along.shape[1]), np.float32)
+    np.add.at(around, graph.edges, along[:, None])
+    outline = _cut_sums(graph.edges, along, np.ascontiguousarray(members.T)).T
+    interior = np.maximum(inside @ around - outline, 0)
+    means = [part[:, 1:] / (part[:, :1] + 1) for part in (outline, interior)]
+    return outline[:, 0], np.hstack(means)
+
+
+def _shape(cues: Cues, inside: np.ndarray, outline: np.ndarray) -> list[np.ndarray]:
+    moments, border = inside @ cues.moments, inside @ cues.graph.border
+    area, perimeter = moments[:, 0], outline + border.sum(axis=1)
+    _, _, long, short, _ = ellipses(moments).T
+    return [
+        np.log(area / cues.graph.areas.sum()),
+        np.log(perimeter / np.sqrt(area)),
+        border.sum(axis=1) / perimeter,
+        (border > 0).sum(axis=1),
+        short / long,
+        area / (np.pi * long * short),
+    ]
+
+
+def _contrast(cues: Cues, inside: np.ndarray) -> list[np.ndarray]:
+    """The colours' likeness to the rest of the image and to its rim, and their variety."""
+    graph = cues.graph
+    counts, areas = cues.colours * graph.areas[:, None], (inside @ graph.areas)[:, None]
+    own = inside @ counts
+    rest = np.maximum(counts.sum(axis=0) - own, 0) / (graph.areas.sum() - areas + 1)
+    rim = graph.border.sum(axis=1) @ cues.colours / graph.border.sum()
+    own /= areas
+    return [part.sum(axis=1) for part in (np.minimum(own, rest), np.minimum(own, rim), own**0.5)]
+
+
+@kernel(fastmath=True)
+def _cut_sums(edges: np.ndarray, values: np.ndarray, holders: np.ndarray) -> np.ndarray:
+    """Sums of `values` (e, k) over the edges that each column of `holders` (n, r) cuts: (k, r)."""
+    totals = np.zeros((values.shape[1], holders.shape[1]), np.float32)
+    cut = np.empty(holders.shape[1], np.float32)
+    for edge in range(len(edges)):
+        first, second = holders[edges[edge, 0]], holders[edges[edge, 1]]
+        for region in range(len(cut)):
+            cut[region] = first[region] != second[region]
+        for k in range(len(totals)):
+            value = values[edge, k]
+            for region in range(len(cut)):
+                totals[k, region] += value * cut[region]
+    return totals
