@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from regionmill import __version__
+from regionmill.cli.options import mount
 from regionmill.errors import RegionmillError
 
 COMMANDS = ("run", "status", "evaluate", "export", "show", "report", "train", "demo")
@@ -17,18 +17,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"regionmill {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if not find_spec(f"{__name__}.{name}"):
-            continue
         module = import_module(f"{__name__}.{name}")
-        about = module.__doc__ or ""
-        command = commands.add_parser(
-            name,
-            help=about.partition("\n")[0],
-            description=about,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        module.add_arguments(command)
-        command.set_defaults(main=module.main)
+        mount(commands, name, module).set_defaults(main=module.main)
     return parser
 
 

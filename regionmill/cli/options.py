@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import fields
+from types import ModuleType
 from typing import Any
 
 from regionmill.settings import FILTERS, METHODS, ORIENTATIONS, SUPERPIXELS, Settings
@@ -14,6 +15,19 @@ _FILTER_HELP = {
     "mask_nms": ("IOU", "drop a proposal whose mask overlaps a better one's by more than this"),
     "box_nms": ("IOU", "drop a proposal whose box overlaps a better one's by more than this"),
 }
+
+
+def mount(commands: Any, name: str, module: ModuleType) -> argparse.ArgumentParser:
+    """Add a module's `add_arguments` as a subcommand, with its docstring as the help."""
+    about = module.__doc__ or ""
+    parser = commands.add_parser(
+        name,
+        help=about.partition("\n")[0],
+        description=about,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    module.add_arguments(parser)
+    return parser
 
 
 def count_or_all(text: str) -> int | None:

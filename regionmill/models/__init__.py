@@ -52,6 +52,20 @@ def load_model(method: str, path: str | os.PathLike[str] | None = None) -> Model
     return model
 
 
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuse, before any training, a path that cannot take a model or that holds something else."""
+    path = Path(path).absolute()
+    if path.exists():
+        try:
+            with zipfile.ZipFile(path) as archive:
+                archive.getinfo("digest.npy")
+        except (OSError, zipfile.BadZipFile, KeyError):
+            raise RegionmillError(f"{path}: exists, and is not a model to replace") from None
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise RegionmillError(f"{path}: cannot be written, as {folder} is no writable folder")
+
+
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     buffer = io.BytesIO()
     header = {"format": FORMAT, "method": model.method, "digest": model.digest}
