@@ -1,0 +1,11 @@
+"""Fill Numba's cache with what a run needs, so that no worker has to compile."""
+
+from skimage import data
+
+import regionmill
+from regionmill.regions.overlap import Patch, mask_ious
+
+for method in ("fast", "gls", "multicue"):
+    proposals = regionmill.propose(data.astronaut(), method, min_area=20, mask_nms=0.9)
+    proposals.rles()
+    mask_ious(proposals, [Patch.of(proposals.mask(0))])
