@@ -24,6 +24,7 @@ from regionmill import (
 from regionmill.pipeline.loader import prefetch
 from regionmill.pipeline.loader.classes import class_folders
 from regionmill.storage import files
+from regionmill.storage.images import as_pixels
 from regionmill.storage.sources import open_source
 from tests.helpers import GridProposer
 from tests.stores import store_from
@@ -145,6 +146,25 @@ def test_a_turned_photo_is_in_its_proposals_frame(tmp_path, orientation):
     sample = ProposalDataset(store, masks=True)[0]
     assert sample["image"].shape[:2] == ((40, 64) if orientation == "stored" else (64, 40))
     assert_aligned(sample["image"], sample["boxes"], sample["masks"])
+
+
+@pytest.mark.parametrize("turn", [1, 7])
+def test_a_large_jpeg_is_decoded_small_and_stays_aligned(tmp_path, turn):
+    exif = Image.Exif()
+    exif[0x0112] = turn
+    (tmp_path / "in").mkdir()
+    Image.fromarray(chequered(0, (803, 1203))).save(tmp_path / "in/x.jpg", exif=exif, quality=95)
+    store = store_from(tmp_path / "s.zarr", open_source(tmp_path / "in"))
+    window = Window((100, 50, 803, 803), (40, 40), flipped=True)
+    alone = ProposalDataset(store, view=lambda _size: window)[0]
+    _, from_full_size = ProposalDataset(store, view=[None, lambda _size: window])[0]
+    assert 0 < np.abs(alone["image"].astype(int) - from_full_size["image"]).mean() < 3
+
+
+def test_awkward_files_give_the_pixels_that_the_run_saw(tmp_path, shared_data):
+    store = store_from(tmp_path / "s.zarr", open_source(shared_data / "awkward"))
+    for sample in ProposalDataset(store):
+        assert np.array_equal(sample["image"], as_pixels(shared_data / "awkward" / sample["key"]))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import PIL.Image
 
 from regionmill.pipeline.loader.batches import Sample, is_torchvision, to_torchvision
 from regionmill.pipeline.loader.classes import class_folders
-from regionmill.pipeline.loader.views import View
+from regionmill.pipeline.loader.views import View, Window
 from regionmill.pipeline.selection import Selection, finished_positions
 from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.proposals import Proposals
@@ -56,40 +56,41 @@ class Samples:
 
     def sample(self, image: Image, data: bytes) -> Any:
         """The sample of an image whose file is `data`."""
-        picture = _picture(data, image.record.exif, self.selection.orientation)
         proposals = self.selection(image)
+        views = self.view if isinstance(self.view, Sequence) else [self.view]
+        windows = [None if view is None else view(proposals.size) for view in views]
+        reduction = min(window.reduction if window else 1 for window in windows)
+        picture = _picture(data, image.record.exif, self.selection.orientation, reduction)
         # Made before any crop, so that a region has the same number in every view.
         regions = None if self.partition is None else superpixel_regions(proposals, self.partition)
 
-        def seen_through(view: View | None) -> Any:
+        def seen_through(window: Window | None) -> Any:
             position = image.entry.position
             sample = {
                 "key": image.entry.key,
                 "position": position,
                 "class_index": int(self.class_indices[position]),
-                **self._arrays(picture, proposals, regions, view),
+                **self._arrays(picture, proposals, regions, window),
             }
             if self.transform is None:
                 return sample
             typed = is_torchvision(self.transform)
             return self.transform(to_torchvision(sample) if typed else sample)
 
-        if isinstance(self.view, Sequence):
-            return tuple(map(seen_through, self.view))
-        return seen_through(self.view)
+        seen = tuple(map(seen_through, windows))
+        return seen if views is self.view else seen[0]
 
     def _arrays(
         self,
         picture: PIL.Image.Image,
         proposals: Proposals,
         regions: np.ndarray | None,
-        view: View | None,
+        window: Window | None,
     ) -> Sample:
-        if view is None:
+        if window is None:
             pixels, ranks = np.array(picture), np.arange(len(proposals))
         else:
-            window = view(proposals.size)
-            pixels, proposals = window.pixels(picture), window.proposals(proposals)
+            pixels, proposals = window.pixels(picture, proposals.size), window.proposals(proposals)
             ranks = np.flatnonzero(proposals.boxes[:, 2])
             if len(ranks) < len(proposals):
                 proposals = proposals[ranks]
@@ -107,10 +108,15 @@ class Samples:
         return arrays
 
 
-def _picture(data: bytes, exif: int, orientation: str) -> PIL.Image.Image:
-    """The pixels that the proposals were made from. Most need no trip through NumPy."""
+def _picture(data: bytes, exif: int, orientation: str, reduction: float) -> PIL.Image.Image:
+    """The picture that the proposals were made from, for windows that shrink it by `reduction`."""
     with images.opened(data) as picture:
-        if picture.mode == "RGB" and (exif == 1 or orientation == "stored"):
-            picture.load()
-            return picture
-    return PIL.Image.fromarray(images.decode(data, orientation).pixels)
+        if picture.mode != "RGB":
+            return PIL.Image.fromarray(images.decode(data, orientation).pixels)
+        # A JPEG decodes much faster at a fraction of its size. Twice the need keeps it sharp.
+        if (divisor := int(reduction / 2)) > 1:
+            picture.draft("RGB", (-(-picture.width // divisor), -(-picture.height // divisor)))
+        picture.load()
+    if exif == 1 or orientation == "stored":
+        return picture
+    return PIL.Image.fromarray(np.ascontiguousarray(images.turn_upright(np.asarray(picture), exif)))

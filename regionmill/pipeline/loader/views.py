@@ -22,13 +22,20 @@ class Window:
     size: Size
     flipped: bool = False
 
-    def pixels(self, image: Image.Image) -> np.ndarray:
+    @property
+    def reduction(self) -> float:
+        """Source pixels to an output pixel, along the side that shrinks less."""
         x0, y0, x1, y1 = self.box
-        if not (0 <= x0 < x1 <= image.width and 0 <= y0 < y1 <= image.height):
-            raise RegionmillError(f"{self.box} is not inside a {image.width}x{image.height} image")
-        if (x1 - x0, y1 - y0) != image.size:
-            image = image.crop(self.box)
-        image = image.resize(self.size[::-1], Image.Resampling.BILINEAR)
+        return min((y1 - y0) / self.size[0], (x1 - x0) / self.size[1])
+
+    def pixels(self, image: Image.Image, full: Size) -> np.ndarray:
+        """The window's pixels, from an image of size `full` that may have been decoded smaller."""
+        (x0, y0, x1, y1), (height, width) = self.box, full
+        if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
+            raise RegionmillError(f"{self.box} is not inside a {width}x{height} image")
+        left, right = (x * image.width / width for x in (x0, x1))
+        top, bottom = (y * image.height / height for y in (y0, y1))
+        image = image.resize(self.size[::-1], Image.Resampling.BILINEAR, (left, top, right, bottom))
         return np.array(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flipped else image)
 
     def proposals(self, proposals: Proposals) -> Proposals:
