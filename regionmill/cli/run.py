@@ -70,7 +70,7 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.pipeline.summary import TooManyFailed
 
     # What Dask logs here is a lost worker, which the run repairs, or a fault that it reports.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     chosen = {name: getattr(args, name) for name in (*_PASSED_ON, "image_timeout") if name in args}
     tls = {"ca_file": args.tls_ca_file, "cert": args.tls_cert, "key": args.tls_key}
     with ExitStack() as stack:

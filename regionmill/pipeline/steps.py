@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+import queue
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker
+from distributed.comm import CommClosedError
 
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.isolation import ProcessDied
@@ -35,13 +40,13 @@ class Steps:
         self.waiting: deque[Step] = deque()
         self.threads = 0  # of the cluster, as last seen
         self._flying: dict[Future, Step] = {}
+        self._landed: queue.SimpleQueue[tuple[Future, Any]] = queue.SimpleQueue()
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self._flying)
 
     def run(self, tick: Callable[[], None]) -> None:
         """Do all steps, also those that others add as they finish, calling `tick` often."""
-        completed = as_completed(loop=self.client.loop, with_results=True, raise_errors=False)
         counted = -float("inf")
         try:
             while self:
@@ -54,16 +59,22 @@ class Steps:
                     step = self.waiting.popleft()
                     future = step.submit()
                     self._flying[future] = step
-                    completed.add(future)
-                batch = completed.next_batch(block=False)
-                for future, result in batch:
-                    self._settle(self._flying.pop(future), future.status, result)
+                    self.client.loop.add_callback(self._land, future)
+                with suppress(queue.Empty):
+                    future, result = self._landed.get(timeout=0.25)
+                    self._settle(self._flying.pop(future), result)
                 tick()
-                if not batch:
-                    time.sleep(0.02)
         finally:
             for future in self._flying:
                 future.release()
+
+    async def _land(self, future: Future) -> None:
+        """Fetch a result or error. `as_completed` hangs if a lost result fails when redone."""
+        try:
+            result = await self.client.gather(future, asynchronous=True)
+        except (Exception, asyncio.CancelledError) as error:
+            result = error
+        self._landed.put((future, result))
 
     def _count_threads(self) -> int:
         try:
@@ -71,23 +82,20 @@ class Steps:
         except (AttributeError, OSError):  # a client that is reconnecting has no `scheduler`
             raise _lost_scheduler() from None
 
-    def _settle(self, step: Step, status: str, result: Any) -> None:
-        if isinstance(result, BaseException):  # cancelled, as when the connection ends
-            raise _lost_scheduler()
-        if status != "error":
-            step.finish(result)
-            return
-        error = result[1]
-        if isinstance(error, KilledWorker | ProcessDied):
-            step.losses += 1
-        elif isinstance(error, files.PassingFault):
-            step.faults += 1
-        elif isinstance(error, RegionmillError):
-            raise RegionmillError(str(error))
-        else:
-            raise error.with_traceback(result[2])
+    def _settle(self, step: Step, result: Any) -> None:
+        match result:
+            case KilledWorker() | ProcessDied():
+                step.losses += 1
+            case files.PassingFault():
+                step.faults += 1
+            case CancelledError() | asyncio.CancelledError() | CommClosedError():
+                raise _lost_scheduler()
+            case BaseException():
+                raise result if self.client.status == "running" else _lost_scheduler()
+            case _:
+                return step.finish(result)
         if step.losses >= _MOST_LOSSES or step.faults >= _MOST_FAULTS:
-            raise RegionmillError(f"{step.name} failed again and again: {files.describe(error)}")
+            raise RegionmillError(f"{step.name} failed again and again: {files.describe(result)}")
         self.waiting.appendleft(step)
 
 

@@ -6,6 +6,7 @@ import errno
 import logging
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -40,6 +41,8 @@ _URL_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\s@:]*:(?!\d+/)[^\s@]*)@")
 _URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"=]*=[^\s'\"]*?(?=:?(?:[\s'\"]|$))")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|FSSPEC_.*_KEY")
 _PARTIAL = re.compile(r"\..*\.[0-9a-f]{12}\.partial")
+# Never emptied: in a forked child, a finalizer would close the parent's connections.
+_IN_USE: dict[int, Any] = {}
 
 
 class PassingFault(RegionmillError):
@@ -89,9 +92,12 @@ def filesystem(url: str) -> tuple[Any, str]:
 
     try:
         # Other machines write to a store, so a cached listing would be wrong.
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)  # type: ignore[no-any-return]
+        fs, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise RegionmillError(f"{redact(url)}: {describe(error)}") from None
+    if fs.async_impl and fs.cachable:
+        _IN_USE[id(fs)] = fs
+    return fs, path
 
 
 def retry(action: Callable[[], T], url: str) -> T:
@@ -256,18 +262,12 @@ def atomic(url: str) -> Iterator[IO[bytes]]:
             with _partial_file(url, os.replace) as file:
                 yield file
             return
-        fs, path = filesystem(url)
-        file = retry(lambda: fs.open(path, "wb", autocommit=False), url)
-        try:
-            yield file
-            retry(file.close, url)
-            retry(file.commit, url)
-        except BaseException as error:
-            with suppress(Exception):
-                file.discard()
-            if _is_passing(error):
-                raise OSError(errno.EAGAIN, describe(error)) from None
-            raise
+        # A stream that broke could not be sent again, so the bytes wait in a local file.
+        with tempfile.NamedTemporaryFile(prefix="regionmill-") as spool:
+            yield spool
+            spool.flush()
+            fs, path = filesystem(url)
+            retry(lambda: fs.put_file(spool.name, path), url)
 
 
 def write(url: str, data: bytes, *, replace: bool = True) -> None:

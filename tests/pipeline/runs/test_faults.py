@@ -125,11 +125,11 @@ def test_passing_faults_are_retried_and_never_blamed_on_an_image(
 ):
     read, faults = Origin.read, {"010.png": 2, "020.png": 2}
 
-    def read_unless_faulty(origin, key, span=None):
+    def read_unless_faulty(origin, key, *args):
         if faults.get(key):
             faults[key] -= 1
             raise files.PassingFault(f"{key}: keeps failing: 503")
-        return read(origin, key, span)
+        return read(origin, key, *args)
 
     monkeypatch.setattr(Origin, "read", read_unless_faulty)
     faults["047.png"] = 99
