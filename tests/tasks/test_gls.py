@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import numpy as np
@@ -16,6 +17,7 @@ from regionmill.tasks.gls.local_search import MOST_NODES, Refined, refine
 from regionmill.tasks.gls.recipe import recipe, refined_layers
 from regionmill.tasks.recipe import directly
 from tests.helpers import scene
+from tests.scripted import ROOT
 from tests.tasks.graphs import random_labels
 
 
@@ -151,3 +153,10 @@ def test_global_search_finds_what_local_search_misses(shared_data):
         score((propose(e.pixels, "gls", triplets=n), e.objects) for e in examples) for n in (0, 6)
     )
     assert both.figures("mask", "all")["abo"] > local.figures("mask", "all")["abo"] + 0.05
+
+
+def test_the_example_in_the_docs_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/gls.md").read_text(), re.S)
+    names = {}
+    exec(example, names)
+    assert len(names["local_only"]) < len(names["proposals"]) == 1000
