@@ -93,6 +93,7 @@ def _interrupt(*_: Any) -> None:
     """Stop in order. A second signal ends the process at once, and the workers with it."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
+    logging.disable()  # Dask would log each connection that breaks from here on
     raise KeyboardInterrupt
 
 

@@ -8,8 +8,10 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.metadata import version
 
@@ -67,7 +69,8 @@ def local_client(workers: int, processes: bool = True) -> Iterator[Client]:
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         stack.enter_context(_safe_to_spawn())
-        cluster = LocalCluster(
+        start = partial(
+            LocalCluster,
             n_workers=workers,
             threads_per_worker=1,
             processes=processes,
@@ -79,7 +82,9 @@ def local_client(workers: int, processes: bool = True) -> Iterator[Client]:
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             preload=["regionmill.pipeline.preload"] if processes else [],
         )
-        stack.enter_context(cluster)
+        # In a thread, which Ctrl-C does not reach: Dask cannot close a half-started cluster.
+        with ThreadPoolExecutor(1) as thread:
+            cluster = thread.submit(lambda: stack.enter_context(start())).result()
         yield stack.enter_context(Client(cluster, set_as_default=False))
 
 

@@ -154,38 +154,39 @@ class Pool:
 
 def serve(descriptor: int) -> None:
     """The child's side. SIGALRM's default action ends a hang even while the GIL is held."""
-
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    def answer(action: Any, *args: Any) -> None:
-        try:
-            reply = action(*args), None
-        except Exception as error:
-            if not isinstance(error, RegionmillError):
-                error.add_note(traceback.format_exc())
-            reply = None, error
-        signal.alarm(0)
-        connection.send(reply)
-
-    def load(pickled: bytes) -> None:
-        nonlocal function
-        function = pickle.loads(pickled)
-        if hasattr(function, "warm_up"):
-            function.warm_up()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
 
     def receive() -> bytes:
         signal.alarm(_IDLE_SECONDS)
-        message = connection.recv_bytes()
-        signal.alarm(0)
-        return message
+        return connection.recv_bytes()
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    connection, function = Connection(descriptor), None
     with suppress(EOFError, OSError):
-        answer(load, receive())
+        function, error = _attempt(_load, [receive()], timeout=0)
+        connection.send((None, error))
         while True:
-            args, timeout = pickle.loads(receive())
-            signal.alarm(timeout)
-            answer(function, *args)
+            connection.send(_attempt(function, *pickle.loads(receive())))
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _load(pickled: bytes) -> Any:
+    function = pickle.loads(pickled)
+    if hasattr(function, "warm_up"):
+        function.warm_up()
+    return function
+
+
+def _attempt(function: Any, args: Any, timeout: int) -> tuple[Any, Exception | None]:
+    signal.alarm(timeout)
+    try:
+        return function(*args), None
+    except Exception as error:
+        if not isinstance(error, RegionmillError):
+            error.add_note(traceback.format_exc())
+        return None, error
+    finally:
+        signal.alarm(0)

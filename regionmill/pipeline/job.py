@@ -32,6 +32,7 @@ from regionmill.storage.store.writer import Row, write_shard
 
 _TRIES = 2  # an image has failed when it has ended its own process this often
 _READ_AHEAD = 4
+_LARGEST_FILE = 2**30
 _CHECK_SECONDS = 45
 
 
@@ -90,6 +91,8 @@ class Job(WorkerPlugin):
         self.checked = True
 
     def propose(self, data: bytes) -> tuple[Row, dict[str, float]]:
+        if len(data) >= _LARGEST_FILE:
+            return Row.failed(Status.BAD, "too large: the limit for a file is 1 GiB"), {}
         for _ in range(_TRIES):
             with self.pool.borrow() as process:
                 try:
@@ -118,7 +121,9 @@ def do_shard(name: str, shard: int, source: Source, report_seconds: float) -> Ou
     Repeating it is harmless. It reports its progress as events under the run's name.
     """
     worker = get_worker()
-    job: Job = worker.plugins[name]
+    job: Job | None = worker.plugins.get(name)
+    if job is None:
+        raise ProcessDied(f"worker {worker.address} is joining or leaving")
     job.check(worker.address)
     rows = _kept_rows(job.shards, shard)
     wanted = [index for index in range(len(source)) if index not in rows]
@@ -149,12 +154,18 @@ def _kept_rows(shards: Shards, shard: int) -> dict[int, Row]:
     return {}
 
 
+def _read(source: Source, index: int) -> bytes:
+    # Remote files are asked for whole, because S3 refuses any range of an empty one.
+    local = files.is_local(source.origin.url(source.keys[index]))
+    return source.read(index, _LARGEST_FILE if local else None)
+
+
 def _read_ahead(source: Source, wanted: Sequence[int]) -> Iterator[Future[bytes]]:
     """Reads in order, a few at once, so that slow storage does not leave the core idle."""
     with ThreadPoolExecutor(_READ_AHEAD) as threads:
         reads: deque[Future[bytes]] = deque()
         for index in wanted:
-            reads.append(threads.submit(source.read, index))
+            reads.append(threads.submit(_read, source, index))
             if len(reads) > _READ_AHEAD:
                 yield reads.popleft()
         yield from reads

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 import time
 import uuid
-from collections import Counter, deque
+from collections import defaultdict, deque
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +26,7 @@ class Progress:
         self._url, self._root = url, files.without_credentials(root)
         self._finished_before = finished
         self._images = self._timed_images = 0
-        self._stage_seconds: Counter[str] = Counter()
+        self._stage_seconds: defaultdict[str, float] = defaultdict(float)
         self._running: dict[int, int] = {}  # images so far, for each shard in flight
         self._events: deque[tuple[int, int]] = deque()
         self._history = deque([(self._started, 0)], maxlen=_RATE_LOGS)
@@ -47,11 +48,14 @@ class Progress:
     def start_shard(self, shard: int) -> None:
         self._running.setdefault(shard, 0)
 
-    def finish_shard(self, shard: int, images: int, timed: int, seconds: Counter[str]) -> None:
+    def finish_shard(
+        self, shard: int, images: int, timed: int, seconds: Mapping[str, float]
+    ) -> None:
         del self._running[shard]
         self._images += images
         self._timed_images += timed
-        self._stage_seconds.update(seconds)
+        for stage, spent in seconds.items():
+            self._stage_seconds[stage] += spent
 
     def tick(self, tasks: int, threads: int) -> None:
         while self._events:
@@ -78,5 +82,6 @@ class Progress:
     def _log(self, ended: bool) -> None:
         now, (then, before) = time.time(), self._history[0]
         rate = (self._tried - before) / max(now - then, 1e-3)
-        pace = self._tried, rate, self._timed_images, dict(self._stage_seconds)
-        write_log(self._url, self.name, RunLog(self._started, now, ended, self._root, *pace))
+        timing = self._timed_images, dict(self._stage_seconds)
+        log = RunLog(self._started, now, ended, self._root, self._tried, rate, *timing)
+        write_log(self._url, self.name, log)

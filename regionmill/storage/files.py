@@ -164,7 +164,9 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
         ) as file:
             if start:
                 file.seek(start)
-            return file.read(-1 if stop is None else stop - (start or 0)) or b""
+            if stop is None or stop >= os.fstat(file.fileno()).st_size:
+                return file.read() or b""
+            return file.read(stop - (start or 0))
 
     return retry(read_locally, url)
 

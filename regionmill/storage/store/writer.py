@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,9 +42,8 @@ class Row(NamedTuple):
                 return cls.failed(Status.BAD, f"too many {name} for the store; set a lower top_k")
             chunks[name] = array.encode(values.reshape(1, -1))
         sizes = (*proposals.size, exif, len(proposals), *cells.shape, bits.shape[1])
-        return cls(
-            Info(Status.OK, *sizes, *image_checksum, *map(checksum, chunks.values())), chunks
-        )
+        checksums = (*image_checksum, *map(checksum, chunks.values()))
+        return cls(Info._make((Status.OK, *sizes, *checksums)), chunks)
 
     @classmethod
     def failed(cls, status: Status, cause: str) -> Row:
@@ -125,7 +124,7 @@ def write_list(url: str, manifest: Manifest, source: Source) -> None:
         numbers[:, 1:] = source.spans
     crcs = np.fromiter(map(zlib.crc32, map(str.encode, source.keys)), hashes.dtype, len(source))
 
-    def write(array: Array, rows_of: Any) -> None:
+    def write(array: Array, rows_of: Callable[[slice], np.ndarray]) -> None:
         step = array.block_rows
         blocks = [array.encode(rows_of(slice(i, i + step))) for i in range(0, len(source), step)]
         files.write(files.join(url, array.file(0)), array.pack(blocks))

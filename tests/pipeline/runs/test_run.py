@@ -62,7 +62,8 @@ import asyncio, sys
 sys.path.insert(0, ".")
 import regionmill, regionmill.proposer, tests.scripted
 print("the script runs")
-regionmill.proposer.Proposer.load = lambda _: tests.scripted.ScriptedProposer({str(script.folder)!r})
+proposer = tests.scripted.ScriptedProposer({str(script.folder)!r})
+regionmill.proposer.Proposer.load = lambda _: proposer
 
 async def cell():  # a notebook runs its cells so
     print(regionmill.run({str(images)!r}, {str(store)!r}, workers=2))
