@@ -25,6 +25,10 @@ RECIPES = {
     "multicue": "regionmill.tasks.multicue.recipe",
 }
 
+# glibc hands freed memory back to the system until it has seen one large block freed. Left so, it
+# would have every image's temporary arrays faulted in afresh, which costs `fast` a sixth more time.
+np.empty(30 << 20, np.uint8)
+
 PathLike = str | os.PathLike[str]
 
 

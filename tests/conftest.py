@@ -1,6 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
+
+from regionmill.settings import METHODS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -10,3 +13,11 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the labelled images in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(params=METHODS)
+def method(request):
+    """Each method in turn."""
+    if request.param == "deep" and not os.environ.get("REGIONMILL_TEST_DOWNLOADS"):
+        pytest.skip("deep downloads its backbone: set REGIONMILL_TEST_DOWNLOADS=1")
+    return request.param

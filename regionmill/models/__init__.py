@@ -3,7 +3,6 @@
 import io
 import os
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -32,15 +31,7 @@ def load_model(method: str, path: str | os.PathLike[str] | None = None) -> Model
         version, kind, digest = (arrays.pop(name).item() for name in ("format", "method", "digest"))
     except OSError as error:
         raise RegionmillError(f"{path}: cannot read the model: {error.strerror or error}") from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        KeyError,
-        EOFError,
-        AttributeError,
-        RuntimeError,
-    ) as error:
+    except Exception as error:  # damage surfaces as any error of zipfile's, zlib's or NumPy's
         raise RegionmillError(f"{path}: damaged, or not a regionmill model ({error})") from None
     if version != FORMAT:
         raise RegionmillError(f"{path}: model format {version} needs a newer regionmill")

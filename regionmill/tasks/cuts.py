@@ -22,7 +22,7 @@ def min_cuts(
     count = unaries.shape[1]
     lists = neighbour_lists(edges, count)
     weights = np.ascontiguousarray(weights, np.float64)
-    unaries = np.array(unaries, np.float64, order="C")
+    unaries = np.ascontiguousarray(unaries, np.result_type(unaries, np.float32))
     scales = np.ones(len(unaries)) if scales is None else np.ascontiguousarray(scales, np.float64)
     figures = np.zeros(unaries.shape, bool)
     done = 0
@@ -67,37 +67,50 @@ def _settle(
     for node in range(count):
         for slot in range(starts[node], starts[node + 1]):
             degrees[node] += weights[via[slot]]
-    slack, queue = np.empty(count), np.empty(count + 1, np.uint32)
-    is_open, numbers = np.empty(count, np.bool_), np.empty(count, np.uint32)
+    unary, slack, queue = np.empty(count), np.empty(count), np.empty(count + 1, np.uint32)
+    sides = np.empty(count, np.int8)  # 1 for ground, -1 for figure, 0 while open
+    doubtful, numbers = np.empty(count + 1, np.uint32), np.empty(count, np.uint32)
     node_count = edge_count = 0
     while row < len(unaries) and node_count <= _BATCH_NODES and edge_count <= 4 * _BATCH_NODES:
-        unary, scale, queued = unaries[row], scales[row], 0
+        scale, doubts, queued = scales[row], 0, 0
         for node in range(count):
-            slack[node] = scale * degrees[node]
-            is_open[node] = abs(unary[node]) <= slack[node]
+            pull, bound = unaries[row, node], scale * degrees[node]
+            sides[node] = np.int8(pull > bound) - np.int8(pull < -bound)
+            figures[row, node] = pull < -bound
+        # Most nodes are clear at once, so only the others' edges are ever visited.
+        for node in range(count):
+            doubtful[doubts] = node
+            doubts += sides[node] == 0
+        for node in doubtful[:doubts]:
+            pull = loose = 0.0
+            for slot in range(starts[node], starts[node + 1]):
+                side, weight = sides[neighbours[slot]], weights[via[slot]]
+                pull, loose = pull + side * weight, loose + (side == 0) * weight
+            unary[node], slack[node] = unaries[row, node] + scale * pull, scale * loose
             queue[queued] = node
-            queued += not is_open[node]
+            queued += abs(unary[node]) > slack[node]
+        for node in queue[:queued]:
+            sides[node] = 1 if unary[node] > 0 else -1
         while queued:
             queued -= 1
             node = queue[queued]
-            figures[row, node] = unary[node] < 0
-            sign = -1.0 if unary[node] < 0 else 1.0
+            figures[row, node] = sides[node] < 0
             for slot in range(starts[node], starts[node + 1]):
                 other = neighbours[slot]
-                if is_open[other]:
+                if not sides[other]:
                     weight = scale * weights[via[slot]]
-                    unary[other] += sign * weight
+                    unary[other] += sides[node] * weight
                     slack[other] -= weight
                     if abs(unary[other]) > slack[other]:
-                        is_open[other], queue[queued] = False, other
+                        sides[other], queue[queued] = 1 if unary[other] >= 0 else -1, other
                         queued += 1
-        for node in range(count):
-            if is_open[node]:
+        for node in doubtful[:doubts]:
+            if not sides[node]:
                 numbers[node] = node_count
                 places[node_count], pulls[node_count] = row * count + node, unary[node]
                 for slot in range(starts[node], starts[node + 1]):
                     other = neighbours[slot]
-                    if other < node and is_open[other]:
+                    if other < node and not sides[other]:
                         tails[edge_count], heads[edge_count] = node_count, numbers[other]
                         capacities[edge_count] = scale * weights[via[slot]]
                         edge_count += 1

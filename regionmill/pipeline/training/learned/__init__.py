@@ -1,0 +1,1 @@
+"""Training of `fast` and `deep`. Only this package needs PyTorch."""

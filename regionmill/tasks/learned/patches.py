@@ -1,0 +1,36 @@
+"""DINOv2's patch features, for `deep`."""
+
+import cv2
+import numpy as np
+
+from regionmill.tasks.learned.networks import run_network
+from regionmill.tasks.recipe import Model
+
+PATCH, WIDTH = 14, 384
+LAYERS = (8, 12)  # the earlier one keeps more of where boundaries lie
+TOKENS = 600
+_MEAN, _DEVIATION = np.float32([123.7, 116.3, 103.5]), np.float32([58.4, 57.1, 57.4])
+
+
+def patch_features(image: np.ndarray, model: Model) -> list[np.ndarray]:
+    """For each of LAYERS, a (rows, cols, WIDTH) grid that spans the image; none for `fast`."""
+    if model.method != "deep":
+        return []
+    height, width = image.shape[:2]
+    rows = min(max(round((TOKENS * height / width) ** 0.5), 1), TOKENS)
+    cols = max(TOKENS // rows, 1)
+    shrinks = rows * PATCH < height
+    size, how = (cols * PATCH, rows * PATCH), cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    pixels = cv2.resize(image, size, interpolation=how).reshape(rows, PATCH, cols, PATCH, 3)
+    patches = pixels.transpose(0, 2, 4, 1, 3).reshape(1, rows * cols, 3, PATCH * PATCH)
+    patches = ((patches - _MEAN[:, None]) / _DEVIATION[:, None]).reshape(1, rows * cols, -1)
+    table = model["backbone_positions"]
+    positions = _bicubic(rows, len(table)) @ table.reshape(len(table), -1)
+    positions = _bicubic(cols, len(table)) @ positions.reshape(rows, -1, WIDTH)
+    [tokens] = run_network(model, "backbone", patches, positions.reshape(1, -1, WIDTH))
+    return np.split(tokens[0, 1:].reshape(rows, cols, -1), len(LAYERS), axis=2)
+
+
+def _bicubic(new: int, old: int) -> np.ndarray:
+    """The (new, old) matrix that resizes an axis."""
+    return cv2.resize(np.eye(old, dtype=np.float32), (old, new), interpolation=cv2.INTER_CUBIC)

@@ -1,0 +1,79 @@
+"""Seeds for the global search, and how each relates to every other."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regionmill.jit import kernel
+from regionmill.tasks.adjacency import pool
+from regionmill.tasks.learned.beliefs import Beliefs
+from regionmill.tasks.learned.features import Scene, placement
+from regionmill.tasks.merging import merge
+
+SEEDS = 112
+
+
+class Seeds(NamedTuple):
+    """A level of a hierarchy, finer where objects are likely. Each of its s regions is a seed."""
+
+    groups: np.ndarray  # (n,): each node's seed
+    placement: np.ndarray  # (s, features)
+    pairs: np.ndarray  # (s, s, features)
+
+
+def choose_seeds(scene: Scene, beliefs: Beliefs) -> Seeds:
+    graph = scene.graph
+    figure = beliefs.figure[graph.edges].max(axis=1)
+    strength = (beliefs.boundaries @ np.float32([0.15, 0.85]) + 0.01) * (0.3 + figure)
+    groups, _ = merge(graph, boundaries=strength, size_power=0.4).level(SEEDS)
+    coarse, homes = graph.coarsened(groups)
+    count, (first, second) = len(coarse), coarse.edges.T
+    crossing = pool(homes, beliefs.boundaries * graph.lengths[:, None], len(coarse.edges))
+    crossing /= coarse.lengths[:, None]
+
+    steps = np.full((2, count, count), 99, np.float32)
+    steps[:, first, second] = steps[:, second, first] = -np.log(1.001 - crossing.T) + 0.001
+    steps[:, np.arange(count), np.arange(count)] = 0
+    shortest, easiest = _paths(steps.copy(), False), _paths(steps, True)
+    contact = np.zeros((count, count), np.float32)
+    contact[first, second] = contact[second, first] = coarse.lengths
+    places = placement(graph, scene.centres, groups)
+    dx, dy = (axis[None] - axis[:, None] for axis in places[:, 1:3].T)
+    weights = graph.areas / coarse.areas[groups]
+    pairs = [
+        *np.log(shortest + 0.05),
+        *np.log(easiest + 0.05),
+        2 * np.sqrt(contact / (contact.sum(axis=1, keepdims=True) + 1)),
+        np.abs(dx),
+        dy,
+        np.log(np.hypot(dx, dy) + 0.05),
+        *(2 * _apart(pool(groups, look, count, weights)) for look in scene.looks),
+    ]
+    return Seeds(groups.astype(np.int64), places, np.stack(pairs, axis=2))
+
+
+def mask_inputs(scene: Scene, beliefs: Beliefs, seeds: Seeds) -> tuple[np.ndarray, ...]:
+    return beliefs.states, scene.centres, scene.shares, *seeds
+
+
+def _apart(vectors: np.ndarray) -> np.ndarray:
+    products = vectors @ vectors.T
+    return np.sqrt(np.maximum(products.diagonal() + products.diagonal()[:, None] - 2 * products, 0))
+
+
+@kernel(fastmath=True)
+def _paths(costs: np.ndarray, by_worst_step: bool) -> np.ndarray:
+    """Floyd-Warshall, in place, on each (s, s) matrix. A path costs its sum or its worst step."""
+    count = costs.shape[1]
+    onward = np.empty(count, np.float32)
+    for table in range(len(costs)):
+        for middle in range(count):
+            for end in range(count):
+                onward[end] = costs[table, middle, end]
+            for start in range(count):
+                lead = costs[table, start, middle]
+                for end in range(count):
+                    cost = max(lead, onward[end]) if by_worst_step else lead + onward[end]
+                    known = costs[table, start, end]
+                    costs[table, start, end] = cost if cost < known else known
+    return costs
