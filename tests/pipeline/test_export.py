@@ -296,6 +296,15 @@ def test_a_failure_midway_leaves_the_earlier_export_and_no_debris(store, tmp_pat
     assert index_rows(export(store, folder, "--format", "sa1b") / "index.jsonl")[0]["finished"]
 
 
+def test_a_killed_exports_leftovers_are_removed_but_not_anothers(store, tmp_path):
+    for name in ("r", "r.json"):
+        (tmp_path / f"out/.{name}.x1_y.sections").mkdir(parents=True)
+        (tmp_path / f"out/.{name}.0123456789ab.partial").touch()
+    export(store, tmp_path / "out/r")
+    left = {path.name for path in (tmp_path / "out").glob(".*")}
+    assert left == {".r.json.x1_y.sections", ".r.json.0123456789ab.partial"}
+
+
 def test_a_small_disk_is_refused_before_anything_is_written(store, tmp_path, monkeypatch):
     size = export(store, tmp_path / "r.json").stat().st_size
     usage = shutil.disk_usage(tmp_path)

@@ -39,7 +39,7 @@ assert len(fs.find("bucket/maps")) == 10 + 1
 """
 
 
-def test_forked_loaders_and_exports_with_store_and_tar_on_s3(tmp_path, monkeypatch, request):
+def test_forked_loaders_and_exports_on_s3(tmp_path, monkeypatch, request, capfd):
     pytest.importorskip("torch")
     monkeypatch.chdir(request.config.rootpath)
     server = S3Server(tmp_path / "s3")
@@ -48,3 +48,5 @@ def test_forked_loaders_and_exports_with_store_and_tar_on_s3(tmp_path, monkeypat
         server.start().python(PROGRAM.format(folder=str(tmp_path)))
     finally:
         server.kill()
+    # A worker that closed its parent's connections would say so, and stall the parent.
+    assert "attached to a different loop" not in capfd.readouterr().err

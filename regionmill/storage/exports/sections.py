@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from regionmill.storage import files
+from regionmill.storage.exports import index
 
 _SCRATCH = ".sections"
 
@@ -20,17 +21,23 @@ _SCRATCH = ".sections"
 def scratch_for(out: str) -> Iterator[str]:
     """A scratch folder, on the output's own disk if that is local."""
     folder, name = os.path.split(out)
-    prefix = f".{name[:48]}."
     if files.is_local(out):
         os.makedirs(folder, exist_ok=True)
-        for left in (Path(folder, n) for n in files.names(folder) if n.startswith(prefix)):
-            if left.suffix == _SCRATCH:  # what a killed export left may be very large
-                shutil.rmtree(left)
-            elif files.is_partial(left.name):
-                left.unlink()
+        _remove_leftovers(folder, name)
     parent = folder if files.is_local(out) else None
+    prefix = f".{name[:48]}."
     with tempfile.TemporaryDirectory(_SCRATCH, prefix, parent, ignore_cleanup_errors=True) as path:
         yield path
+
+
+def _remove_leftovers(folder: str, name: str) -> None:
+    """What a killed export to this name left may be very large."""
+    for left in files.names(folder):
+        if left.rsplit(".", 2)[0] in (f".{name}", f".{name}.{index.NAME}"):
+            if left.endswith(_SCRATCH):
+                shutil.rmtree(Path(folder, left))
+            elif files.is_partial(left):
+                Path(folder, left).unlink()
 
 
 def spool(
