@@ -1,6 +1,7 @@
 """Propose class-independent object regions for images, and measure, export and show them."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -25,7 +26,12 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
-        return args.main(args)
+        status = args.main(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as after `| head`; Python would fail again flushing at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except RegionmillError as error:
         print(f"regionmill: {error}", file=sys.stderr)
         return 2
