@@ -30,8 +30,11 @@ _LOCAL_CONFIG = {
     "distributed.scheduler.http.routes": [],  # HTTP has no authentication, so it serves nothing
     "distributed.worker.http.routes": [],
     "distributed.scheduler.worker-saturation": 1.0,  # no shard waits behind a busy worker
-    "distributed.worker.profile.enabled": False,
+    # Dask's watch over itself would take a few percent of each core.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.profile.enabled": False,
 }
 
 

@@ -33,7 +33,6 @@ IMAGE_TIMEOUT = 300
 
 # A shard is at most about a minute's work, and ImageNet stays under 50,000 files.
 LARGEST_SHARD = {"fast": 256, "deep": 192, "gls": 256, "multicue": 144}
-_FEWEST_SHARDS = 16
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class Execution:
     def _manifest(self, category_id: int) -> Manifest:
         """That of the store, if there is one and it is of this very run; else a new one."""
         settings = self.proposer.settings
-        size = max(1, min(len(self.source) // _FEWEST_SHARDS, LARGEST_SHARD[settings.method]))
+        size = shard_size(len(self.source), settings.method)
         frozen = settings.as_dict(), self.proposer.fingerprint, category_id, self.weights
         asked = Manifest.plan(self.source, size, *frozen)
         if (existing := writer.existing_manifest(self.url)) is None:
@@ -124,6 +123,11 @@ class Execution:
             if self.progress:
                 print(estimate, file=sys.stderr)
         return rles
+
+
+def shard_size(images: int, method: str) -> int:
+    """At least 16 shards, and 256 for large machines once each is worth its four files."""
+    return max(1, min(images // 16, max(32, images // 256), LARGEST_SHARD[method]))
 
 
 def _images_in(manifest: Manifest, shards: Iterable[int]) -> int:

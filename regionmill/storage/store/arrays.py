@@ -15,7 +15,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import zstd
 
-ZSTD_LEVEL = 6  # label maps are a sixth smaller than at level 3, and gain little more above
+ZSTD_LEVEL = 3  # level 6 saves an eighth of the bytes, and slows `fast` by 3%
 _ABSENT = 2**64 - 1
 _INDEX_ENTRY = struct.Struct("<QQ")  # an inner chunk's offset and length
 _LONGEST_CHUNK = 2**26

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -60,8 +61,8 @@ def write_shard(url: str, manifest: Manifest, shard: int, rows: Sequence[Row]) -
         array = manifest.arrays[name]
         files.write(files.join(url, array.file(shard)), array.pack(blocks))
 
-    for name in DATA_ARRAYS:
-        write(name, [row.chunks[name] for row in rows])
+    with ThreadPoolExecutor() as threads:  # the core is idle while they sync or upload
+        list(threads.map(lambda name: write(name, [r.chunks[name] for r in rows]), DATA_ARRAYS))
     causes, info = manifest.arrays["causes"], manifest.arrays["info"]
     failures = any(row.cause for row in rows)
     if failures:

@@ -17,9 +17,11 @@ from regionmill import cli
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.counts import Counts
 from regionmill.pipeline.evaluate import evaluate
+from regionmill.pipeline.execution import shard_size
 from regionmill.pipeline.status import describe, status
 from regionmill.pipeline.summary import Summary, TooManyFailed
 from regionmill.proposer import Proposer
+from regionmill.settings import METHODS
 from regionmill.storage.sources import tar_headers
 from regionmill.storage.store.reader import NoProposals
 from tests.helpers import scene
@@ -229,3 +231,10 @@ def test_the_example_of_the_docs(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "guarantees.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert names["summary"].done == 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_shards_are_many_for_a_small_corpus_and_few_for_imagenet(method):
+    for images, least in ((1, 1), (15, 15), (31, 16), (1000, 16), (8192, 256)):
+        assert images / shard_size(images, method) >= least
+    assert 5 * 1_281_167 / shard_size(1_281_167, method) < 49_000  # with failures in every shard
