@@ -1,6 +1,7 @@
 """Fit the detectors, the energy and the scorer of multicue to images and their masks.
 
 regionmill train multicue --images photos/ --masks masks/ --out mine.npz
+regionmill train multicue VOC2012 --split train --out mine.npz
 """
 
 import argparse
@@ -12,8 +13,14 @@ BSDS_IMAGES = 150
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--images", required=True, metavar="DIR", help="a folder of images")
-    add("--masks", required=True, metavar="DIR", help="PNGs of the same names, or a COCO file")
+    add("source", nargs="?", metavar="SOURCE", help="a VOC root, a COCO file or a folder")
+    add(
+        "--images", metavar="DIR", help="the images, in place of SOURCE or if it has them elsewhere"
+    )
+    add(
+        "--masks", "--truth", metavar="DIR", help="PNGs named as the images (default: SOURCE's own)"
+    )
+    add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
     add(
         "--bsds",
@@ -35,7 +42,10 @@ def main(args: argparse.Namespace) -> int:
 
     if args.most_images < 1 or args.seed < 0:
         raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
-    examples = labelled(args.images, args.masks)
+    if not (args.source or (args.images and args.masks)):
+        raise RegionmillError("give --images and --masks, or a labelled SOURCE")
+    source, images = (args.source, args.images) if args.source else (args.images, None)
+    examples = labelled(source, args.masks, split=args.split, images=images)
     partitions = read_bsds(args.bsds, slice(BSDS_IMAGES)) if args.bsds else []
     model = train(
         examples, partitions, most_images=args.most_images, seed=args.seed, progress=not args.quiet

@@ -45,7 +45,7 @@ def _count(
             # L runs from 0 to 100. Nearly all of a and b lies within 50 of 0, and varies less.
             shift, gain = np.float32(50 if channel else 0), np.float32(40 if channel else 16)
             for x in range(width):
-                level = np.int32((lab[channel, y, x] + shift) * np.float32(COLOUR_BINS / 100))
+                level = int((lab[channel, y, x] + shift) * np.float32(COLOUR_BINS / 100))
                 bins[4, x] = channel * COLOUR_BINS + min(max(level, 0), COLOUR_BINS - 1)
                 dx, dy = gradients[0, channel, y, x], gradients[1, channel, y, x]
                 first = channel * 8
@@ -64,8 +64,8 @@ def _count(
 @kernel(inline="always")
 def _slope_bin(slope: np.float32, direction: int) -> int:
     """A slope counts for `direction`, or if it is negative for the opposite one, the next."""
-    level = min(np.int32(np.sqrt(abs(slope))), TEXTURE_BINS - 1)
-    return (direction + (slope < 0)) * TEXTURE_BINS + level
+    level = min(int(np.sqrt(abs(slope))), TEXTURE_BINS - 1)
+    return (direction + int(slope < 0)) * TEXTURE_BINS + level
 
 
 @kernel(fastmath=True)

@@ -7,6 +7,8 @@ import numpy as np
 from regionmill.tasks.cuts import components
 from regionmill.tasks.multicue.energy import Cues
 
+MOST = 1500  # twice a usual photo's; bounds the scorer's time on a mosaic
+
 
 class Candidates(NamedTuple):
     """votes: (regions, 4), how often each was a piece of a solution, and of the step from one
@@ -26,7 +28,9 @@ def candidates(cues: Cues, lambdas: np.ndarray) -> Candidates:
         cues.graph.edges, np.vstack([rows <= thresholds, rows == thresholds])
     )
     is_step, row = np.divmod(origins, len(rows))
-    _, firsts, copies = np.unique(bits.view(f"V{bits.shape[1]}").ravel(), True, True)
+    keys = bits.view(f"V{bits.shape[1]}").ravel()
+    _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
     kinds = 2 * is_step + (energies[row] > 0)
     votes = np.bincount(4 * copies + kinds, minlength=4 * len(firsts)).reshape(-1, 4)
-    return Candidates(bits[firsts], votes)
+    kept = np.argsort(-votes.sum(axis=1), kind="stable")[:MOST]
+    return Candidates(bits[firsts[kept]], votes[kept])

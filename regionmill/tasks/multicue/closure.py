@@ -47,14 +47,14 @@ def _describe(
     nearness = np.maximum(np.float32(1) - distances / np.float32(NOWHERE), np.float32(0))
     for index in range(len(cracks)):
         y, x = divmod(np.uint32(cracks[index, 0]), np.uint32(width))
-        down = np.uint32(cracks[index, 1] - cracks[index, 0] == width)
+        down = int(cracks[index, 1] - cracks[index, 0] == width)
         one, other = labels[y + REACH, x + REACH], labels[y + REACH + down, x + REACH + 1 - down]
         nx = ny = balance = 0
         best, found = np.float32(0), 0
         for row in range(side):
             for column in range(side):
                 at = np.uint64(y + row), np.uint64(x + column)
-                sign = np.int64(labels[at] == other) - np.int64(labels[at] == one)
+                sign = int(labels[at] == other) - int(labels[at] == one)
                 nx, ny = nx + sign * (column - REACH), ny + sign * (row - REACH)
                 balance += sign
                 pull = strength[at] * nearness[down, row, column]

@@ -37,7 +37,8 @@ def ridges(layer: Layer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     places = np.flatnonzero(cv2.Canny(dx, dy, least, least, L2gradient=True).view(bool))
     halved = _halved(layer.smooth, layer.gradients)
     means = np.stack([cv2.blur(halved, (side, side)) for side in WINDOWS])
-    return places, *_describe(places, layer.smooth, layer.gradients, means)
+    normals, features = _describe(places, layer.smooth, layer.gradients, means)
+    return places, normals, features
 
 
 @kernel(fastmath=True)
@@ -60,7 +61,7 @@ def _halved(smooth: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 @kernel(inline="always")
 def _clamped(position: float, length: int) -> np.uint32:
-    return np.uint32(min(max(np.int32(position + 0.5), 0), length - 1))
+    return np.uint32(min(max(int(position + 0.5), 0), length - 1))
 
 
 @kernel(fastmath=True)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from regionmill.jit import kernel
 from regionmill.regions.bits import unpack
 from regionmill.tasks.multicue.candidates import Candidates
 from regionmill.tasks.multicue.energy import CUES, Cues
 from regionmill.tasks.multicue.layer import Layer, ellipses
 from regionmill.tasks.multicue.network import predict
+from regionmill.tasks.outlines import outline_sums
 from regionmill.tasks.ranking import diverse_order
 from regionmill.tasks.recipe import Model, Ranked
 
@@ -21,15 +21,14 @@ def rank(layer: Layer, cues: Cues, pool: Candidates, model: Model, limit: int | 
 
 def region_features(cues: Cues, pool: Candidates) -> np.ndarray:
     """A row for each region. Neither its colour nor its place nor its direction is among them."""
-    members = unpack(pool.bits, len(cues.graph))
-    inside = members.astype(np.float32)
-    outline, means = _cue_means(cues, members, inside)
+    inside = unpack(pool.bits, len(cues.graph)).astype(np.float32)
+    outline, means = _cue_means(cues, pool.bits, inside)
     shape, contrast = _shape(cues, inside, outline), _contrast(cues, inside)
     seeded = np.full(len(inside), pool.votes[:, 1].any())
     return np.column_stack([means, *shape, *contrast, np.log1p(pool.votes), seeded])
 
 
-def _cue_means(cues: Cues, members: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, ...]:
+def _cue_means(cues: Cues, bits: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each outline's length, and the cues' means along it and over the edges within it."""
     graph = cues.graph
     along = np.column_stack(
@@ -38,7 +37,7 @@ def _cue_means(cues: Cues, members: np.ndarray, inside: np.ndarray) -> tuple[np.
     along = (along * graph.lengths[:, None]).astype(np.float32)
     around = np.zeros((len(graph), along.shape[1]), np.float32)
     np.add.at(around, graph.edges, along[:, None])
-    outline = _cut_sums(graph.edges, along, np.ascontiguousarray(members.T)).T
+    outline = outline_sums(graph, bits, along)
     interior = np.maximum(inside @ around - outline, 0)
     means = [part[:, 1:] / (part[:, :1] + 1) for part in (outline, interior)]
     return outline[:, 0], np.hstack(means)
@@ -67,19 +66,3 @@ def _contrast(cues: Cues, inside: np.ndarray) -> list[np.ndarray]:
     rim = graph.border.sum(axis=1) @ cues.colours / graph.border.sum()
     own /= areas
     return [part.sum(axis=1) for part in (np.minimum(own, rest), np.minimum(own, rim), own**0.5)]
-
-
-@kernel(fastmath=True)
-def _cut_sums(edges: np.ndarray, values: np.ndarray, holders: np.ndarray) -> np.ndarray:
-    """Sums of `values` (e, k) over the edges that each column of `holders` (n, r) cuts: (k, r)."""
-    totals = np.zeros((values.shape[1], holders.shape[1]), np.float32)
-    cut = np.empty(holders.shape[1], np.float32)
-    for edge in range(len(edges)):
-        first, second = holders[edges[edge, 0]], holders[edges[edge, 1]]
-        for region in range(len(cut)):
-            cut[region] = first[region] != second[region]
-        for k in range(len(totals)):
-            value = values[edge, k]
-            for region in range(len(cut)):
-                totals[k, region] += value * cut[region]
-    return totals

@@ -19,6 +19,7 @@ from regionmill.tasks.multicue.seeds import colour_seeds
 from regionmill.tasks.recipe import Model, directly
 
 SVM_C = 1000.0
+LEAST_SAY = 0.1  # of the cues under a seed, should colour alone separate the training objects
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,18 @@ class Observed:
         unions = shared.sum(axis=1, keepdims=True) + self.pixels.sum(axis=0) - shared
         return (shared / np.maximum(unions, 1))[:, 1:]
 
-    def problems(self, used: Sequence[str]) -> list[Problem]:
-        """The unbiased energy, and that under the colour seed which best fits the objects."""
-        cues, kept = self.cues, np.isin(WEIGHTS, [*used, "area", "seed"])
-        areas, inside, pairwise = cues.areas, object_shares(self.pixels), cues.pairwise() * kept
-        unaries = [cues.unary()]
-        if len(self.seeds):
-            centred = self.seeds - (self.seeds @ areas)[:, None]
-            correlations = centred @ (inside * areas) / np.sqrt(centred**2 @ areas + 1e-9)
-            unaries.append(cues.unary(self.seeds[correlations.argmax()]))
-        return [Problem(cues.graph.edges, pairwise, u * kept, areas, inside) for u in unaries]
+    def best_seed(self) -> np.ndarray:
+        """The colour seed that correlates best with the objects; zeros if there is none."""
+        areas, seeds = self.cues.areas, np.vstack([np.zeros(len(self.pixels)), self.seeds])
+        centred = seeds - (seeds @ areas)[:, None]
+        agreement = centred @ (object_shares(self.pixels) * areas)
+        return seeds[np.argmax(agreement / np.sqrt(centred**2 @ areas + 1e-9))]
+
+    def problem(self, basis: np.ndarray, seed: np.ndarray | None = None) -> Problem:
+        """The energy whose `WEIGHTS` are a mixture of the columns of `basis`."""
+        cues, inside = self.cues, object_shares(self.pixels)
+        pairwise, unary = cues.pairwise() @ basis, cues.unary(seed) @ basis
+        return Problem(cues.graph.edges, pairwise, unary, cues.areas, inside)
 
 
 def instances(lesson: Lesson) -> np.ndarray:
@@ -68,8 +71,17 @@ def object_shares(pixels: np.ndarray) -> np.ndarray:
 
 
 def fit_energy(observed: Sequence[Observed], used: Sequence[str] = CUES) -> np.ndarray:
-    """The energy's `WEIGHTS`, with only the cues named in `used`."""
-    return fit_weights([problem for one in observed for problem in one.problems(used)], SVM_C)
+    """The energy's `WEIGHTS`, with only the cues named in `used`.
+
+    First the cues' and the area's, on the unbiased energy. Then the seed's, against their sum.
+    """
+    axes = np.eye(len(WEIGHTS))
+    basis = axes[:, np.isin(WEIGHTS, [*used, "area"])]
+    weights = basis @ fit_weights([one.problem(basis) for one in observed], SVM_C)
+    basis = np.column_stack([weights * np.isin(WEIGHTS, CUES), axes[:, -2:]])
+    cues, _, seed = fit_weights([one.problem(basis, one.best_seed()) for one in observed], SVM_C)
+    weights[-1] = seed / max(cues, LEAST_SAY)
+    return weights
 
 
 def scorer_rows(observed: Observed, model: Model, seeded: bool) -> Rows:
