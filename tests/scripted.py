@@ -7,6 +7,7 @@ image 7 until the test removes it.
 
 import ctypes
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -158,8 +159,10 @@ def survivors(process):
 
 
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
+    """From below the ephemeral range, so that no outgoing connection takes one meanwhile."""
+    ports = set()
+    while len(ports) < count:
+        port = random.SystemRandom().randrange(20000, 32000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            ports.add(port)
+    return sorted(ports)

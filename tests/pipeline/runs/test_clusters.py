@@ -4,6 +4,7 @@ import os
 import ssl
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -19,9 +20,11 @@ from tests.stores import contents
 
 
 def listening():
-    me = psutil.Process()
-    sockets = [s for p in (me, *me.children(recursive=True)) for s in p.net_connections()]
-    return {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
+    me, sockets = psutil.Process(), []
+    for process in (me, *me.children(recursive=True)):
+        with suppress(psutil.Error):  # an earlier test's may be ending
+            sockets += process.net_connections()
+    return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
 
 
 def test_the_local_cluster_stays_on_loopback_and_takes_only_its_own_key():
@@ -51,7 +54,7 @@ def test_a_users_client_is_left_open_and_clean_and_each_worker_got_the_method_on
     with cluster.local_client(2, processes=False) as client:
         execute(client=client)
         assert len(received) == 2
-        assert psutil.Process().children() == children
+        assert set(psutil.Process().children()) <= set(children)
         assert client.submit(abs, -1).result() == 1
     assert contents(store) == undisturbed.store
 

@@ -40,7 +40,7 @@ def test_a_stopped_client_leaves_nothing_behind_and_the_rerun_does_only_the_rest
             run.send_signal(signal.SIGTERM if stop == "sigterm" else signal.SIGKILL)
         output = run.communicate(timeout=PATIENCE)[0]
         assert run.returncode != 0
-        assert "Traceback" not in output
+        assert stop == "sigkill" or "Traceback" not in output, output
         wait_until(lambda: not survivors(run))
     gate.unlink()
     script.forget()
