@@ -7,7 +7,7 @@ import numpy as np
 from regionmill.tasks.cuts import components
 from regionmill.tasks.multicue.energy import Cues
 
-MOST = 1500  # twice a usual photo's; bounds the scorer's time on a mosaic
+MOST = 1500  # well above a usual photo's; bounds the scorer's time on a mosaic
 
 
 class Candidates(NamedTuple):

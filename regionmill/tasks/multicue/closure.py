@@ -25,10 +25,8 @@ def boundary_features(layer: Layer, contours: Contours) -> np.ndarray:
     """For each crack: distance to the nearest contour, its strength (plain, and as a root), their
     alignment, alignment times strength, and the boundary's curvature.
     """
-    labels = np.pad(layer.labels, REACH, "edge")
-    return _describe(
-        layer.cracks.pixels, labels, np.pad(contours.strength, REACH), contours.normals
-    )
+    labels, strength = np.pad(layer.labels, REACH, "edge"), np.pad(contours.strength, REACH)
+    return _describe(layer.cracks.pixels, labels, strength, contours.normals)
 
 
 @kernel(fastmath=True)
@@ -64,10 +62,8 @@ def _describe(
         features[index, 0], features[index, 5] = NOWHERE, abs(balance + side) / side**2
         if best > 0:
             row, column = divmod(found, side)
-            value, normal = (
-                strength[y + row, x + column],
-                normals[y + row - REACH, x + column - REACH],
-            )
+            value = strength[y + row, x + column]
+            normal = normals[y + row - REACH, x + column - REACH]
             alignment = abs(nx * normal[0] + ny * normal[1]) / np.sqrt(nx * nx + ny * ny + 1e-9)
             features[index, 0], features[index, 1] = distances[down, row, column], value
             features[index, 2], features[index, 3] = np.sqrt(value), alignment

@@ -1,0 +1,140 @@
+"""Each cue on painted pictures with a known answer."""
+
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+from skimage.measure import regionprops
+
+from regionmill.models import load_model
+from regionmill.tasks.multicue import seeds, symmetry
+from regionmill.tasks.multicue.appearance import appearance
+from regionmill.tasks.multicue.closure import closure
+from regionmill.tasks.multicue.contours import contours
+from regionmill.tasks.multicue.discs import discs
+from regionmill.tasks.multicue.layer import ellipses, moments, superpixels
+from tests.helpers import scene
+from tests.tasks.graphs import random_graph, random_labels
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load_model("multicue")
+
+
+def shares(layer, mask):
+    return np.bincount(layer.labels.ravel(), mask.ravel()) / layer.graph.areas
+
+
+def test_ellipses_are_scikit_images():
+    labels = random_labels(np.random.default_rng(0), 4, (90, 120))
+    for ours, theirs in zip(ellipses(moments(labels, 4)), regionprops(labels + 1), strict=True):
+        axes = theirs.axis_major_length / 2, theirs.axis_minor_length / 2
+        assert ours[:4] == pytest.approx([*np.add(theirs.centroid[::-1], 0.5), *axes], abs=0.05)
+
+
+def test_colour_and_texture_each_see_their_own_difference():
+    y, x = np.mgrid[:240, :360]
+    grey = np.where(x < 120, y, x) // 4 % 2 * 100 + 50  # stripes across, then stripes down
+    layer = superpixels(np.dstack([grey, grey, np.where(x < 240, grey, 255)]).astype(np.uint8))
+    looks = appearance(layer)
+    thirds = [shares(layer, (x > left + 10) & (x < left + 110)) == 1 for left in (0, 120, 240)]
+    means = type(looks)(*(np.array([table[t].mean(axis=0) for t in thirds]) for table in looks))
+    turned, tinted, same = means.similarities(np.array([[0, 1], [1, 2], [0, 0]]))
+    assert same == pytest.approx([1, 1], abs=1e-4)
+    assert turned[0] > 0.9 > 0.5 > tinted[0]
+    assert turned[1] == pytest.approx(5 / 6, abs=0.02)  # two of the four axes of L differ
+
+
+def test_the_gap_is_low_only_on_outlines(model):
+    pixels, instances = scene(size=(180, 240))
+    layer = superpixels(pixels)
+    gaps = closure(layer, contours(layer, model), model)
+    first, second = instances.ravel()[layer.cracks.pixels].T
+    assert gaps[first != second].mean() < 0.2
+    assert np.median(gaps[first == second]) > 0.8
+
+
+def test_a_curved_ribbon_is_a_symmetric_part(model):
+    mask = cv2.ellipse(np.zeros((300, 400), np.uint8), (200, 330), (220, 220), 0, 225, 315, 1, 32)
+    noise = np.random.default_rng(0).normal(0, 5, (300, 400, 3))
+    pixels = np.array([[120, 170, 100], [110, 60, 40]])[mask] + noise
+    layer = superpixels(pixels.astype(np.uint8))
+    scales = discs(layer, appearance(layer), contours(layer, model))
+    parts, inside = symmetry.symmetric_parts(scales, model), shares(layer, mask)
+    best = parts.cover[:, parts.scores.argmax()] * layer.graph.areas
+    assert best @ inside > 0.9 * best.sum()
+    across, _ = symmetry.symmetry(layer, parts)
+    ends = (inside > 0.5)[layer.graph.edges].sum(axis=1)
+    assert across[ends == 2].mean() > 0.5 > 0.2 > across[ends < 2].mean()
+
+
+def test_an_edge_takes_the_best_part_that_covers_three_quarters_of_both_ends():
+    layer = superpixels(np.zeros((4, 12, 3), np.uint8))
+    assert layer.graph.edges.tolist() == [[0, 1], [1, 2]]
+    cover = np.array([[1, 0.8, 0], [1, 0.8, 1], [0, 0, 0.75]])
+    across, within = symmetry.symmetry(layer, symmetry.Parts(cover, np.array([0.6, 0.7, 0.9])))
+    assert (across.tolist(), within.tolist()) == ([0.7, 0], [0.7, 0.9, 0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_chains_are_those_of_an_exhaustive_search(seed):
+    rng = np.random.default_rng(seed)
+    centres, links = rng.random((40, 2)) * [8, 1], random_graph(rng, 40).edges
+    affinities = rng.uniform(0.3, 1, len(links)).astype(np.float32)
+    affinity = dict(zip(map(tuple, [*links, *links[:, ::-1]]), [*affinities] * 2, strict=True))
+
+    def cosines(path):
+        steps = np.diff(centres[list(path)], axis=0)
+        steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+        return (steps[:-1] * steps[1:]).sum(axis=1)
+
+    def worth(path):
+        gain = sum(affinity[link] - symmetry.LINK_COST for link in pairwise(path))
+        return gain - symmetry.BEND_COST * (1 - cosines(path)).sum()
+
+    paths = longest = list(affinity)
+    for _ in range(symmetry.MOST_LINKS - 1):
+        longest = [(*p, b) for p in longest for a, b in affinity if a == p[-1] and b not in p]
+        longest = [p for p in longest if cosines(p)[-1] > symmetry.LEAST_COSINE]
+        paths = paths + longest
+    wanted, scores = np.full(40, -1), []
+    for path in sorted(paths, key=worth, reverse=True):
+        if worth(path) > 0 and (wanted[list(path)] < 0).all():
+            wanted[list(path)] = len(scores)
+            scores.append(np.mean([affinity[link] for link in pairwise(path)]))
+    owners, means = symmetry.chains(centres, links, affinities)
+    assert np.bincount(owners[owners >= 0]).max() > 2
+    assert owners.tolist() == wanted.tolist()
+    assert means == pytest.approx(scores, rel=1e-5)
+
+
+def test_the_mixtures_likelihoods_are_those_of_its_pixels(monkeypatch):
+    monkeypatch.setattr(seeds, "COMPONENTS", 2)
+    rng = np.random.default_rng(0)
+    pixels = np.stack([rng.normal(60, 9, (10, 50, 3)), rng.normal(180, 20, (10, 50, 3))])
+    rows = np.insert(pixels.reshape(20, 50, 3), 0, 1, axis=2)
+    ours = seeds.mixture(np.einsum("npi,npj->nij", rows, rows))
+    wanted = []
+    for cloud in pixels.reshape(2, -1, 3):
+        covariance = np.cov(cloud.T, bias=True) + seeds.LEAST_VARIANCE * np.eye(3)
+        wanted.append(multivariate_normal(cloud.mean(0), covariance).logpdf(rows[..., 1:]).mean(1))
+    ratio = (ours[0] - ours[1]) * np.sign(ours[0, 0] - ours[1, 0])
+    assert ratio == pytest.approx(wanted[0] - wanted[1], rel=1e-4)
+
+
+def test_every_ordered_pair_of_colours_is_a_seed():
+    pixels = np.repeat(np.eye(3, dtype=np.uint8) * 255, 16, axis=0)[None].repeat(16, axis=0)
+    layer = superpixels(pixels)
+    found = seeds.colour_seeds(pixels, layer)[:, layer.labels[0, 8::16]]
+    assert sorted(map(tuple, found.round())) == sorted(
+        {
+            (a, b, c)
+            for a in (-1, 0, 1)
+            for b in (-1, 0, 1)
+            for c in (-1, 0, 1)
+            if len({a, b, c}) == 3
+        }
+    )
