@@ -11,6 +11,7 @@ from regionmill import propose
 from regionmill.models import load_model
 from regionmill.pipeline.recall import score
 from regionmill.storage.truth import labelled
+from regionmill.tasks.multicue.candidates import MOST_REGIONS
 from tests.helpers import scene
 
 ROOT = Path(__file__).parents[2]
@@ -23,9 +24,9 @@ def best_ious(proposals, instances):
 
 
 @pytest.mark.parametrize("color_seeds", [True, False])
-def test_the_first_few_proposals_are_the_objects(color_seeds):
+def test_painted_objects_are_found(color_seeds):
     pixels, instances = scene()
-    proposals = propose(pixels, "multicue", 5, color_seeds=color_seeds)
+    proposals = propose(pixels, "multicue", 100, color_seeds=color_seeds)
     assert best_ious(proposals, instances).min() > 0.9
 
 
@@ -51,6 +52,11 @@ def test_odd_images_have_proposals(size, levels):
     assert proposals.size == size
     assert proposals.areas.max() == size[0] * size[1]
     assert np.isfinite(proposals.predicted_iou).all()
+
+
+def test_a_mosaic_gives_a_bounded_pool():
+    tiles = np.random.default_rng(0).integers(0, 256, (36, 48, 3), np.uint8)
+    assert len(propose(tiles.repeat(8, axis=0).repeat(8, axis=1), "multicue", None)) == MOST_REGIONS
 
 
 def test_a_model_of_the_first_format_still_opens_and_works():

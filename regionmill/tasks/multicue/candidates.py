@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regionmill.regions.bits import sums
 from regionmill.tasks.cuts import components
 from regionmill.tasks.multicue.energy import Cues
 
-MOST = 1500  # well above a usual photo's; bounds the scorer's time on a mosaic
+# These bound the time on a mosaic, which falls into far more pieces than a photo does.
+MOST_PIECES = 80_000  # copies included; later seeds are left out
+MOST_REGIONS = 1500
 
 
 class Candidates(NamedTuple):
@@ -21,16 +24,18 @@ class Candidates(NamedTuple):
 
 def candidates(cues: Cues, lambdas: np.ndarray) -> Candidates:
     """An object that touches an earlier solution is no piece of a later one, but of a step."""
-    levels = [np.unique(row) for row in lambdas]
-    energies = np.repeat(np.arange(len(lambdas)), [len(values) for values in levels])
-    rows, thresholds = lambdas[energies], np.concatenate(levels)[:, None]
-    bits, origins = components(
-        cues.graph.edges, np.vstack([rows <= thresholds, rows == thresholds])
-    )
-    is_step, row = np.divmod(origins, len(rows))
-    keys = bits.view(f"V{bits.shape[1]}").ravel()
+    found, kinds = [], []
+    for energy, row in enumerate(lambdas):
+        levels = np.unique(row)[:, None]
+        pieces, origins = components(cues.graph.edges, np.vstack([row <= levels, row == levels]))
+        found.append(pieces)
+        kinds.append(2 * (origins >= len(levels)) + (energy > 0))
+        if sum(map(len, found)) > MOST_PIECES:
+            break
+    bits = np.vstack(found)
+    keys = sums(bits, np.random.PCG64(0).random_raw(len(cues.graph)))  # sort faster than bits
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
-    kinds = 2 * is_step + (energies[row] > 0)
-    votes = np.bincount(4 * copies + kinds, minlength=4 * len(firsts)).reshape(-1, 4)
-    kept = np.argsort(-votes.sum(axis=1), kind="stable")[:MOST]
+    slots = 4 * copies + np.concatenate(kinds)
+    votes = np.bincount(slots, minlength=4 * len(firsts)).reshape(-1, 4)
+    kept = np.argsort(-votes.sum(axis=1), kind="stable")[:MOST_REGIONS]
     return Candidates(bits[firsts[kept]], votes[kept])
