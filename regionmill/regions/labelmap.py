@@ -6,18 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from regionmill.jit import kernel
-
-# EXIF orientation -> (transpose, then flip the rows, then flip the columns), stored to upright.
-TURNS = {
-    1: (False, False, False),
-    2: (False, False, True),
-    3: (False, True, True),
-    4: (False, True, False),
-    5: (True, False, False),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (True, True, False),
-}
+from regionmill.regions.exif import TURNS
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from regionmill.errors import RegionmillError
-from regionmill.regions.labelmap import TURNS
+from regionmill.regions.exif import TURNS
 from regionmill.storage import files, paths
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses a file
