@@ -23,9 +23,17 @@ from tests.stores import contents, store_from, store_of, write_images
 
 def assert_same(found, expected):
     assert found.size == expected.size
-    for name in ("boxes", "scores", "predicted_iou", "bits"):
+    for name in ("boxes", "scores", "predicted_iou"):
         np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), strict=True)
-    np.testing.assert_array_equal(found.label_map.cells, expected.label_map.cells, strict=True)
+    assert_same_masks(found.label_map.cells, found.bits, expected)
+
+
+def assert_same_masks(cells, bits, expected):
+    """However the labels are numbered, each pair of them on one cell is in the same proposals."""
+    assert cells.shape == expected.label_map.cells.shape
+    pairs = np.unique(cells.astype(np.uint32) << 16 | expected.label_map.cells)
+    members = np.unpackbits(bits, axis=1, bitorder="little")
+    np.testing.assert_array_equal(members[:, pairs >> 16], expected.members[:, pairs & 0xFFFF])
 
 
 @pytest.fixture
@@ -66,8 +74,10 @@ def test_any_results_come_back_from_the_reader_and_from_bare_zarr(tmp_path, seed
         for found in (store[index], store[keys[index]], whole[index].proposals):
             assert_same(found, expected)
         assert root["info"][index, :5].tolist() == [1, *expected.size, 1, len(expected)]
-        for name, values in (("labels", expected.label_map.cells), ("bits", expected.bits)):
-            np.testing.assert_array_equal(root[name][index, : values.size], values.ravel())
+        count, height, width, row_bytes = root["info"][index, 4:8].tolist()
+        cells = root["labels"][index, : height * width].reshape(height, width)
+        bits = root["bits"][index, : count * row_bytes].reshape(count, row_bytes)
+        assert_same_masks(cells, bits, expected)
         boxes = root["boxes"][index, : 6 * len(expected)].reshape(-1, 6)
         np.testing.assert_array_equal(boxes[:, :4], expected.boxes)
 

@@ -34,7 +34,9 @@ class Row(NamedTuple):
     def of(
         cls, manifest: Manifest, proposals: Proposals, exif: int, image_checksum: tuple[int, int]
     ) -> Row:
-        cells, bits = proposals.label_map.cells, proposals.bits
+        from regionmill.regions.compaction import compacted  # Dask's workers need no Numba
+
+        cells, bits = compacted(proposals.label_map, proposals.bits)
         boxes = np.column_stack([proposals.boxes, proposals.scores, proposals.predicted_iou])
         chunks: dict[str, Chunks] = {}
         for name, values in zip(DATA_ARRAYS, (boxes, cells, bits), strict=True):
