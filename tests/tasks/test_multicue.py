@@ -26,7 +26,7 @@ def best_ious(proposals, instances):
 @pytest.mark.parametrize("color_seeds", [True, False])
 def test_painted_objects_are_found(color_seeds):
     pixels, instances = scene()
-    proposals = propose(pixels, "multicue", 100, color_seeds=color_seeds)
+    proposals = propose(pixels, "multicue", 10, color_seeds=color_seeds)
     assert best_ious(proposals, instances).min() > 0.9
 
 
@@ -62,7 +62,7 @@ def test_a_mosaic_gives_a_bounded_pool():
 def test_a_model_of_the_first_format_still_opens_and_works():
     """It was trained on six of `scene`'s pictures, its contours too."""
     model = load_model("multicue", FIXTURE)
-    assert model.digest.startswith("6b685f039185746b")
+    assert model.digest.startswith("b1bf2a93c9a630f8")
     assert model["weights"] == pytest.approx([1.58, 0.18, 1.376, 0.001, 1.005, 0.0], abs=1e-3)
     pixels, instances = scene(9)
     assert best_ious(propose(pixels, "multicue", 10, model=FIXTURE), instances).min() > 0.9

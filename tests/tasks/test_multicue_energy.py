@@ -72,7 +72,7 @@ def test_closure_is_the_gap_along_the_outline_and_the_image_border():
 
 def test_candidates_are_the_connected_pieces_of_solutions_and_of_steps():
     graph, _ = adjacency(np.arange(4, dtype=np.int32)[None])
-    pool = candidates(Cues(graph, *[None] * 5), np.array([[0.1, 0.3, 0.3, 0.1]]))
+    pool = candidates(Cues(graph, *[None] * 4), np.array([[0.1, 0.3, 0.3, 0.1]]))
     found = {
         "".join(map(str, np.flatnonzero(row))): votes.tolist()
         for row, votes in zip(unpack(pool.bits, 4), pool.votes, strict=True)

@@ -31,14 +31,13 @@ class Cues:
 
     inner: (e, 4), across each edge. outer: (n, 4), between a superpixel and the outside of the
     image, which is one more node, always ground.
-    For the scorer, plain: `inner` without `SHARPNESS`, and the superpixels' moments and colours.
+    For the scorer, plain: `inner` without `SHARPNESS`, and the superpixels' colours.
     """
 
     graph: Adjacency
     inner: np.ndarray
     outer: np.ndarray
     plain: np.ndarray
-    moments: np.ndarray
     colours: np.ndarray
 
     @property
@@ -72,7 +71,7 @@ def combine(
     inner = plain**SHARPNESS
     inner[:, CUES.index("gap")] = sharp_gap
     outer = np.column_stack([np.ones((len(graph), 3), np.float32), within**SHARPNESS])
-    return Cues(graph, inner, outer, plain, layer.moments, looks.colour)
+    return Cues(graph, inner, outer, plain, looks.colour)
 
 
 def parametric_cuts(cues: Cues, seeds: np.ndarray | None, model: Model) -> np.ndarray:

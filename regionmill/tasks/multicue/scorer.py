@@ -1,11 +1,11 @@
-"""Predict each region's IoU with an object from its cues and its shape, and order by that."""
+"""Predict each region's IoU with an object from its cues and its extent, and order by that."""
 
 import numpy as np
 
 from regionmill.regions.bits import unpack
 from regionmill.tasks.multicue.candidates import Candidates
 from regionmill.tasks.multicue.energy import CUES, Cues
-from regionmill.tasks.multicue.layer import Layer, ellipses
+from regionmill.tasks.multicue.layer import Layer
 from regionmill.tasks.multicue.network import predict
 from regionmill.tasks.outlines import outline_sums
 from regionmill.tasks.ranking import diverse_order
@@ -13,19 +13,32 @@ from regionmill.tasks.recipe import Model, Ranked
 
 
 def rank(layer: Layer, cues: Cues, pool: Candidates, model: Model, limit: int | None) -> Ranked:
-    ious = predict(model, "scorer", region_features(cues, pool))
+    order, scores, evidence = pick(cues, pool, model, limit)
+    return Ranked(layer.labels, pool.bits[order], scores, predict(model, "calibration", evidence))
+
+
+def pick(
+    cues: Cues, pool: Candidates, model: Model, limit: int | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order, its scores, and a row for each pick from which to predict its IoU.
+
+    The scorer's own guess is too high for a pick: picks avoid the best region, and the scorer
+    learns from crowded views.
+    """
+    guesses = predict(model, "scorer", region_features(cues, pool))
     # The root gives variety more say, as suits a budget of tens.
-    order, scores = diverse_order(pool.bits, cues.graph.areas, np.sqrt(ious), limit)
-    return Ranked(layer.labels, pool.bits[order], scores, ious[order])
+    order, scores = diverse_order(pool.bits, cues.graph.areas, np.sqrt(guesses), limit)
+    guesses, gap = guesses[order], guesses.max() - guesses[order]
+    return order, scores, np.column_stack([np.log(guesses + 1e-4), guesses, scores, np.sqrt(gap)])
 
 
 def region_features(cues: Cues, pool: Candidates) -> np.ndarray:
-    """A row for each region. Neither its colour nor its place nor its direction is among them."""
+    """A row for each region. Its colour, place and shape are left out, as they tell the class."""
     inside = unpack(pool.bits, len(cues.graph)).astype(np.float32)
     outline, means = _cue_means(cues, pool.bits, inside)
-    shape, contrast = _shape(cues, inside, outline), _contrast(cues, inside)
+    extent, contrast = _extent(cues, inside, outline), _contrast(cues, inside)
     seeded = np.full(len(inside), pool.votes[:, 1].any())
-    return np.column_stack([means, *shape, *contrast, np.log1p(pool.votes), seeded])
+    return np.column_stack([means, *extent, *contrast, np.log1p(pool.votes), seeded])
 
 
 def _cue_means(cues: Cues, bits: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -43,17 +56,13 @@ def _cue_means(cues: Cues, bits: np.ndarray, inside: np.ndarray) -> tuple[np.nda
     return outline[:, 0], np.hstack(means)
 
 
-def _shape(cues: Cues, inside: np.ndarray, outline: np.ndarray) -> list[np.ndarray]:
-    moments, border = inside @ cues.moments, inside @ cues.graph.border
-    area, perimeter = moments[:, 0], outline + border.sum(axis=1)
-    _, _, long, short, _ = ellipses(moments).T
+def _extent(cues: Cues, inside: np.ndarray, outline: np.ndarray) -> list[np.ndarray]:
+    area, border = inside @ cues.graph.areas, inside @ cues.graph.border
+    perimeter = outline + border.sum(axis=1)
     return [
         np.log(area / cues.graph.areas.sum()),
-        np.log(perimeter / np.sqrt(area)),
         border.sum(axis=1) / perimeter,
         (border > 0).sum(axis=1),
-        short / long,
-        area / (np.pi * long * short),
     ]
 
 

@@ -14,7 +14,7 @@ from regionmill.tasks.multicue.candidates import candidates
 from regionmill.tasks.multicue.energy import CUES, WEIGHTS, Cues, parametric_cuts
 from regionmill.tasks.multicue.layer import superpixels
 from regionmill.tasks.multicue.recipe import observe
-from regionmill.tasks.multicue.scorer import region_features
+from regionmill.tasks.multicue.scorer import pick, region_features
 from regionmill.tasks.multicue.seeds import colour_seeds
 from regionmill.tasks.recipe import Model, directly
 
@@ -89,3 +89,10 @@ def scorer_rows(observed: Observed, model: Model, seeded: bool) -> Rows:
     cues = observed.cues
     pool = candidates(cues, parametric_cuts(cues, observed.seeds if seeded else None, model))
     return region_features(cues, pool), observed.ious(pool.bits).max(axis=1, initial=0)
+
+
+def calibration_rows(observed: Observed, model: Model) -> Rows:
+    """The first hundred picks, and their best IoU with an object."""
+    pool = candidates(observed.cues, parametric_cuts(observed.cues, observed.seeds, model))
+    order, _, evidence = pick(observed.cues, pool, model, 100)
+    return evidence, observed.ious(pool.bits[order]).max(axis=1, initial=0)

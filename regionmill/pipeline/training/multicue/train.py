@@ -17,6 +17,7 @@ from regionmill.pipeline.training.multicue.detectors import (
 )
 from regionmill.pipeline.training.multicue.grouping import (
     Observed,
+    calibration_rows,
     fit_energy,
     instances,
     labelled_pixels,
@@ -122,3 +123,7 @@ class _Trainer:
                 rows.append(self.sample(scorer_rows(view, self.model, seeded=True), count))
                 rows.append(self.sample(scorer_rows(view, self.model, seeded=False), count // 10))
         self.fit("scorer", rows, balance=0, width=16, decay=2e-3)
+        picks = [
+            calibration_rows(whole, self.model) for whole in self.each(observed, "calibration")
+        ]
+        self.fit("calibration", picks, balance=0, width=0, decay=1e-5)
