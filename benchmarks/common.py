@@ -12,3 +12,16 @@ def table(header, rows):
     for row in rows:
         print(f"| {' | '.join(str(cell) for cell in row)} |", flush=True)
     print()
+
+
+def abos(figures):
+    """ABO at 10, 100 and 1,000, from the "mask" or "box" part of `evaluate`'s figures."""
+    return " / ".join(f"{figures[k]['abo']:.3f}".lstrip("0") for k in ("10", "100", "1000"))
+
+
+def one_thread():
+    import cv2
+    from threadpoolctl import threadpool_limits
+
+    cv2.setNumThreads(1)
+    threadpool_limits(1)

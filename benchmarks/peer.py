@@ -1,0 +1,50 @@
+"""OpenCV's fast selective search, the peer. Its wheel clashes with ours, so it runs apart."""
+
+import json
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+ENVIRONMENT = Path(__file__).parents[1] / ".venv-peer"
+
+
+class Peer:
+    """`peer(path)` gives the boxes, as x0, y0, x1, y1, and the CPU seconds, decoding included."""
+
+    def __init__(self, python=None):
+        if python is None:
+            python = ENVIRONMENT / "bin" / "python"
+            if not python.exists():
+                venv.create(ENVIRONMENT, with_pip=True)
+            install = [python, "-m", "pip", "install", "-q", "opencv-contrib-python-headless"]
+            subprocess.run(install, check=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([python, "-P", __file__], **pipes)
+
+    def __call__(self, path):
+        print(path, file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def close(self):
+        self.process.communicate()
+
+
+def serve():
+    import cv2
+
+    cv2.setNumThreads(1)
+    for line in sys.stdin:
+        began = time.process_time()
+        search = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
+        search.setBaseImage(cv2.imread(line.rstrip("\n")))
+        search.switchToSelectiveSearchFast()
+        boxes = search.process()
+        seconds = time.process_time() - began
+        boxes[:, 2:] += boxes[:, :2]
+        print(json.dumps([boxes.tolist(), seconds]), flush=True)
+
+
+if __name__ == "__main__":
+    serve()
