@@ -46,7 +46,7 @@ class Proposer:
         if backbone is not None and settings.method != "deep":
             raise RegionmillError(f"backbone is a setting of deep, not of {settings.method}")
         changed = os.stat(model).st_mtime_ns if model and os.path.exists(model) else None
-        paths = (path and os.path.abspath(path) for path in (model, backbone))
+        paths = (None if path is None else os.path.abspath(path) for path in (model, backbone))
         return cls(settings, _weights(settings.method, *paths, changed))
 
     @property

@@ -1,13 +1,15 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from regionmill import RegionmillError
+from regionmill import RegionmillError, propose
 from regionmill.models import backbone, check_destination, load_model, save_model, shipped
 from regionmill.settings import METHODS
 from regionmill.tasks.recipe import Model
+from tests.helpers import scene
 
 TINY = Model("gls", {"a": np.arange(600.0), "b/c": np.float32(2).reshape(())})
 
@@ -71,3 +73,22 @@ def test_without_network_or_copy_the_error_says_what_to_do(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(RegionmillError, match=r"could not be downloaded.*--backbone"):
         backbone.with_backbone(TINY)
+
+
+@pytest.mark.parametrize(
+    ("name", "digest", "array", "shape"),
+    [
+        ("fast", "4af38a8e28adcade", "scores", (65663,)),
+        ("gls", "fae9daaa09ba59f9", "triplets", (1080, 3)),
+    ],
+)
+def test_a_model_of_the_first_format_still_opens_and_works(name, digest, array, shape):
+    """Each was trained on six of `scene`'s pictures; `fast` was then pruned to keep it small."""
+    path = Path(__file__).parent / "fixtures" / f"{name}.npz"
+    model = load_model(name, path)
+    assert model.digest.startswith(digest)
+    assert model[array].shape == shape
+    pixels, instances = scene(9)
+    masks = propose(pixels, name, None, model=path).masks()
+    for truth in (instances == 1, instances == 2):
+        assert max((mask & truth).sum() / (mask | truth).sum() for mask in masks) > 0.9

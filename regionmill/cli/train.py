@@ -5,7 +5,12 @@ import argparse
 from regionmill.cli import train_gls, train_learned, train_multicue
 from regionmill.cli.options import mount
 
-_MODULES = {"fast": train_learned, "deep": train_learned, "gls": train_gls, "multicue": train_multicue}
+_MODULES = {
+    "fast": train_learned,
+    "deep": train_learned,
+    "gls": train_gls,
+    "multicue": train_multicue,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,6 +8,7 @@ Needs PyTorch, from the `train` extra. Without --val or --val-split, a tenth of 
 
 import argparse
 from importlib.util import find_spec
+from typing import Any
 
 from regionmill.errors import RegionmillError
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
-    paths = {"nargs": "+", "metavar": ("SOURCE", "TRUTH")}
+    paths: dict[str, Any] = {"nargs": "+", "metavar": ("SOURCE", "TRUTH")}
     add("--also", **paths, action="append", default=[], help="more labelled images; repeatable")
     add("--bsds", metavar="DIR", help="BSDS partitions, which teach regions that are no objects")
     add("--bsds-count", type=int, metavar="N", help="use only the first N of those")
@@ -29,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     start("--from-scratch", action="store_true", help="instead of from the shipped weights")
     start("--start", metavar="MODEL", help="start from this model instead of the shipped one")
     add("--contours", metavar="MODEL", help="keep this fast model's contour network")
-    add("--effort", type=float, help="1 is about an hour (default: 1 from scratch, else 0.1)")
+    add(
+        "--effort", type=float, help="1 made the shipped models (default: 1 from scratch, else 0.1)"
+    )
     add("--backbone", metavar="DIR", help="deep: a copy of facebook/dinov2-small, for no download")
     add("--seed", type=int, default=0, help="default: 0")
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -53,7 +53,8 @@ def _download() -> Path:
 
 def _onnx_graph(weights: dict[str, np.ndarray]) -> bytes:
     """(1, n, 588) patches and (1, n, 384) positions to the normalised tokens after LAYERS."""
-    nodes, constants = [], []
+    nodes: list[NodeProto] = []
+    constants: list[TensorProto] = []
 
     def op(kind: str, *inputs: str | np.ndarray, **attributes: object) -> str:
         names = []

@@ -45,15 +45,25 @@ def bounds(bits: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sums(words: np.ndarray, values: np.ndarray) -> np.ndarray:
-    totals = np.zeros((len(words), values.shape[1]), values.dtype)
+    count, width = values.shape
+    # Regions hold long runs of superpixels, so each full byte is added as one ready-made row.
+    table = np.zeros((count + count // 8 + 1, width), values.dtype)
+    for member in range(count):
+        for k in range(width):
+            table[member, k] = values[member, k]
+            table[count + member // 8, k] += values[member, k]
+    totals = np.zeros((len(words), width), values.dtype)
     for row in range(len(words)):
         for column in range(words.shape[1]):
             word = words[row, column]
             while word:
-                member = np.uint64(column * 64) + trailing_zeros(word)
-                word &= word - np.uint64(1)
-                for k in range(values.shape[1]):
-                    totals[row, k] += values[member, k]
+                bit = trailing_zeros(word)
+                member, byte = np.uint64(column * 64) + bit, np.uint64(255) << (bit & np.uint64(56))
+                full = word & byte == byte
+                word &= ~byte if full else word - np.uint64(1)
+                entry = np.uint64(count) + (member >> np.uint64(3)) if full else member
+                for k in range(width):
+                    totals[row, k] += table[entry, k]
     return totals
 
 

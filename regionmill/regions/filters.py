@@ -37,9 +37,9 @@ class Filters:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            most = 1 if field.name in ("min_predicted_iou", "mask_nms", "box_nms") else math.inf
-            if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= most):
-                allowed = "from 0 to 1" if most == 1 else "of 0 or more"
+            top = 1 if field.name in ("min_predicted_iou", "mask_nms", "box_nms") else math.inf
+            if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= top):
+                allowed = "from 0 to 1" if top == 1 else "of 0 or more"
                 raise RegionmillError(f"{field.name} must be a number {allowed}, not {value!r}")
         least, most = self.min_area, self.max_area
         if least is not None and most is not None and least > most and (least < 1 or most > 1):

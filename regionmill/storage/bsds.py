@@ -16,7 +16,7 @@ class Segmented(NamedTuple):
 
 
 def read_bsds(root: str | Path, which: slice = slice(None)) -> list[Segmented]:
-    """Read `root/images/X.jpg` with `root/groundTruth/X.mat`; `which` slices them, sorted by name."""
+    """Read `root/images/X.jpg` with `root/groundTruth/X.mat`; `which` slices them by name."""
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 

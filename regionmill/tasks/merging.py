@@ -26,7 +26,7 @@ class Hierarchy:
         return _region_bits(self.children)
 
     def level(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Stop when `count` regions are left. Returns each node's group, and each group's region."""
+        """Stop at `count` regions. Returns each node's group, and each group's region."""
         return _level(self.children, max(0, len(self) - count))
 
 

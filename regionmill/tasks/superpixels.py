@@ -135,12 +135,12 @@ def _join(distances: np.ndarray, k: float, min_area: int, most: int) -> np.ndarr
     while True:  # one pass by contrast, then passes by area, each over the pairs still apart
         apart = 0
         for pair in order:
-            pixel, down = np.uint32(pair >> 1), np.uint32(pair & 1)
-            a = _root(parents, pixel)
-            b = _root(parents, np.uint32(pixel + 1 + down * (width - 1)))
+            here, down = np.uint32(pair >> 1), np.uint32(pair & 1)
+            a = _root(parents, here)
+            b = _root(parents, np.uint32(here + 1 + down * (width - 1)))
             if a == b:
                 continue
-            distance = np.float32(flat[down, pixel])
+            distance = np.float32(flat[down, here])
             if by_contrast:
                 joins = distance <= min(limits[a], limits[b])
             else:
@@ -178,8 +178,8 @@ def _cluster(lab: np.ndarray, size: float, compactness: float, iterations: int) 
     rows, cols = max(1, int(height / size + 0.5)), max(1, int(width / size + 0.5))
     clusters = np.empty((height, width), np.int32)
     for y in range(height):
-        for x in range(width):
-            clusters[y, x] = y * rows // height * cols + x * cols // width
+        for column in range(width):
+            clusters[y, column] = y * rows // height * cols + column * cols // width
     reach_y, reach_x = height / rows, width / cols
     spatial = np.float32((compactness / size) ** 2)
     nearest = np.empty((height, width), np.float32)

@@ -8,11 +8,11 @@ import numpy as np
 from regionmill.jit import kernel
 from regionmill.tasks.adjacency import Adjacency, adjacency, histograms, neighbour_lists, pool
 from regionmill.tasks.learned.contours import Oversegmentation
+from regionmill.tasks.learned.pooling import along_edges, sample_grid, survey
 from regionmill.tasks.merging import merge
 
 NEIGHBOURS = 8
 CONTEXT_LEVELS = (240, 60, 15)
-_POINTS = 4  # at which a superpixel reads a feature grid
 _COLOUR_STEPS = ([15, 30, 45, 62, 80], [-12, -3, 4, 14], [-14, -3, 7, 22])  # of L, a and b
 
 
@@ -20,7 +20,7 @@ _COLOUR_STEPS = ([15, 30, 45, 62, 80], [-12, -3, 4, 14], [-14, -3, 7, 22])  # of
 class Scene:
     """An image as a graph of n superpixels and e boundaries. Arrays are float32, or indices.
 
-    centres, spreads: (n, 2) mean and variance of x and y, in units of sqrt(image area).
+    centres, spreads: (n, 2) mean and variance of x and y, in `unit`s.
     boxes: (n, 4) in pixels. looks: (n, d) arrays, in each of which near means alike.
     nodes, edges: the remaining features; `edges[:, :2]` are the mean contour probabilities.
     neighbours, via, contact: (n, NEIGHBOURS) nodes, edges, and their shares of the outline.
@@ -41,21 +41,28 @@ class Scene:
     groups: np.ndarray
 
     @property
+    def unit(self) -> np.float32:
+        """The side of a square with the image's area, in pixels."""
+        return np.float32(self.labels.size**0.5)
+
+    @property
     def shares(self) -> np.ndarray:
         return self.graph.areas / np.float32(self.labels.size)
 
 
 def features(parts: Oversegmentation, patch_grids: list[np.ndarray]) -> Scene:
+    """Describe the superpixels. The constants only bring each feature to about unit size."""
     labels, graph, along, groups = _first_hierarchy(parts)
     count, areas, unit = len(graph), graph.areas[:, None], np.float32(labels.size**0.5)
-    moments, boxes, points = _survey(labels, parts.lab, graph.areas)
+    moments, boxes, points = survey(labels, parts.lab, graph.areas)
     means, variances = moments[:, :5], np.maximum(moments[:, 5:] - moments[:, :5] ** 2, 0)
     lab, lab_deviation = means[:, 2:], np.sqrt(variances[:, 2:])
-    extent = np.float32(labels.shape[::-1])
+    extent = np.array(labels.shape[::-1], np.float32)
     centres, spreads = (means[:, :2] - extent / 2) / unit, (variances[:, :2] + 1 / 12) / unit**2
 
     colours = histograms(labels, _colour_words(parts.lab), count, 150) / areas
-    learned, *patches = (_sample(grid, points / extent) for grid in (parts.features, *patch_grids))
+    grids = map(np.ascontiguousarray, (parts.features, *patch_grids))
+    learned, *patches = (sample_grid(grid, points / extent) for grid in grids)
     looks = np.sqrt(colours), learned / 4, *(_unit_length(patch) for patch in patches)
 
     first, second = graph.edges.T
@@ -94,7 +101,7 @@ def _first_hierarchy(
 ) -> tuple[np.ndarray, Adjacency, np.ndarray, np.ndarray]:
     """The labels, their graph, the mean evidence along its edges, and the context groups."""
     graph, cracks = adjacency(parts.labels)
-    along = _along_edges(cracks.pixels, cracks.edges, len(graph.edges), parts.contours, parts.lab)
+    along = along_edges(cracks.pixels, cracks.edges, len(graph.edges), parts.contours, parts.lab)
     along /= graph.lengths[:, None]
     hierarchy = merge(graph, boundaries=along[:, :2].mean(axis=1), size_power=0.25)
     groups = np.stack([hierarchy.level(level)[0] for level in CONTEXT_LEVELS])
@@ -132,94 +139,6 @@ def _colour_words(lab: np.ndarray) -> np.ndarray:
             cv2.convertScaleAbs(plane, beta=128), bins
         )
     return words
-
-
-@kernel(fastmath=True)
-def _survey(
-    labels: np.ndarray, lab: np.ndarray, areas: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per superpixel: means of x, y, L, a, b and of their squares; its box; _POINTS of its pixels."""
-    height, width = labels.shape
-    totals, seen = np.zeros((len(areas), 10)), np.zeros(len(areas), np.int64)
-    points = np.zeros((len(areas), _POINTS, 2), np.float32)
-    boxes, taken = np.zeros((len(areas), 4), np.int32), np.zeros(len(areas), np.int64)
-    for y in range(height):
-        stop = 0
-        while stop < width:
-            label, start = labels[y, stop], stop
-            light = green = blue = light2 = green2 = blue2 = 0.0
-            while stop < width and labels[y, stop] == label:
-                l_, a_, b_ = lab[0, y, stop], lab[1, y, stop], lab[2, y, stop]
-                light, green, blue = light + l_, green + a_, blue + b_
-                light2, green2, blue2 = light2 + l_ * l_, green2 + a_ * a_, blue2 + b_ * b_
-                stop += 1
-            run, x = stop - start, (start + stop) / 2
-            values = (
-                run * x, run * (y + 0.5), light, green, blue,
-                run * (x * x + (run * run - 1) / 12), run * (y + 0.5) ** 2, light2, green2, blue2,
-            )  # fmt: skip
-            for k in range(10):
-                totals[label, k] += values[k]
-            if not seen[label]:
-                boxes[label, 0], boxes[label, 1] = start, y
-            boxes[label, 0], boxes[label, 2] = (
-                min(boxes[label, 0], start),
-                max(boxes[label, 2], stop),
-            )
-            boxes[label, 3] = y + 1
-            seen[label] += run
-            while (taken[label] + 0.5) * areas[label] <= seen[label] * _POINTS:
-                back = seen[label] - (taken[label] + 0.5) * areas[label] / _POINTS
-                points[label, taken[label], 0], points[label, taken[label], 1] = (
-                    stop - back,
-                    y + 0.5,
-                )
-                taken[label] += 1
-    means = np.empty(totals.shape, np.float32)
-    for label in range(len(areas)):
-        for k in range(10):
-            means[label, k] = totals[label, k] / areas[label]
-    return means, boxes, points
-
-
-def _sample(grid: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return _bilinear(np.ascontiguousarray(grid), points)
-
-
-@kernel(fastmath=True)
-def _bilinear(grid: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The mean of (rows, cols, d) over each superpixel's points, given as shares of the image."""
-    rows, cols, depth = grid.shape
-    out = np.zeros((len(points), depth), np.float32)
-    for node in range(len(points)):
-        for point in range(_POINTS):
-            x = min(max(points[node, point, 0] * cols - 0.5, 0), cols - 1)
-            y = min(max(points[node, point, 1] * rows - 0.5, 0), rows - 1)
-            for corner in range(4):
-                col, row = int(x) + (corner & 1), int(y) + (corner >> 1)
-                weight = np.float32((1 - abs(x - col)) * (1 - abs(y - row)) / _POINTS)
-                cell = grid[min(row, rows - 1), min(col, cols - 1)]
-                for k in range(depth):
-                    out[node, k] += weight * cell[k]
-    return out
-
-
-@kernel(fastmath=True)
-def _along_edges(
-    pixels: np.ndarray, edges: np.ndarray, count: int, contours: np.ndarray, lab: np.ndarray
-) -> np.ndarray:
-    """Sums along each edge of the two contour probabilities and of the step in colour."""
-    contours, lab = contours.reshape(-1, 2), lab.reshape(3, -1)
-    totals = np.zeros((count, 3), np.float32)
-    for crack in range(len(edges)):
-        here, there, edge = pixels[crack, 0], pixels[crack, 1], edges[crack]
-        for k in range(2):
-            totals[edge, k] += (contours[here, k] + contours[there, k]) / 2
-        step = np.float32(0)
-        for k in range(3):
-            step += (lab[k, here] - lab[k, there]) ** 2
-        totals[edge, 2] += np.sqrt(step)
-    return totals
 
 
 @kernel(fastmath=True)

@@ -9,7 +9,8 @@ from regionmill.tasks.recipe import Model
 PATCH, WIDTH = 14, 384
 LAYERS = (8, 12)  # the earlier one keeps more of where boundaries lie
 TOKENS = 600
-_MEAN, _DEVIATION = np.float32([123.7, 116.3, 103.5]), np.float32([58.4, 57.1, 57.4])
+_MEAN = np.array([123.7, 116.3, 103.5], np.float32)  # ImageNet's, as DINOv2 was trained
+_DEVIATION = np.array([58.4, 57.1, 57.4], np.float32)
 
 
 def patch_features(image: np.ndarray, model: Model) -> list[np.ndarray]:

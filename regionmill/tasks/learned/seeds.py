@@ -24,7 +24,7 @@ class Seeds(NamedTuple):
 def choose_seeds(scene: Scene, beliefs: Beliefs) -> Seeds:
     graph = scene.graph
     figure = beliefs.figure[graph.edges].max(axis=1)
-    strength = (beliefs.boundaries @ np.float32([0.15, 0.85]) + 0.01) * (0.3 + figure)
+    strength = (beliefs.boundaries @ np.array([0.15, 0.85], np.float32) + 0.01) * (0.3 + figure)
     groups, _ = merge(graph, boundaries=strength, size_power=0.4).level(SEEDS)
     coarse, homes = graph.coarsened(groups)
     count, (first, second) = len(coarse), coarse.edges.T

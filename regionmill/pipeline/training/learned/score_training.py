@@ -13,7 +13,8 @@ from regionmill.pipeline.training.learned.graph_nets import ScoreNet
 from regionmill.pipeline.training.learned.samples import Sample
 from regionmill.regions.bits import sums
 from regionmill.tasks.learned.beliefs import believe
-from regionmill.tasks.learned.scoring import candidates, score_inputs
+from regionmill.tasks.learned.measurements import score_inputs
+from regionmill.tasks.learned.scoring import candidates
 from regionmill.tasks.learned.search import global_search, local_search
 from regionmill.tasks.learned.seeds import choose_seeds
 from regionmill.tasks.recipe import Model
@@ -40,10 +41,10 @@ def candidate_rows(sample: Sample, model: Model, rng: np.random.Generator) -> Ro
     odds = 0.08 + merit
     odds = np.minimum(odds * ROWS / odds.sum(), 1)
     kept = rng.random(len(bits)) < odds
-    teaches = np.float32([sample.of_objects, sample.of_objects, not sample.of_objects])
+    teaches = np.array([sample.of_objects, sample.of_objects, not sample.of_objects], np.float32)
     targets = np.column_stack([iou, merit, merit])[kept].astype(np.float32)
     weights = (teaches / odds[kept, None]).astype(np.float32)
-    return Rows(*score_inputs(scene, beliefs, cuts, bits[kept]), targets, weights)
+    return Rows(*score_inputs(scene, beliefs, bits[kept]), targets, weights)
 
 
 def _qualities(bits: np.ndarray, overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

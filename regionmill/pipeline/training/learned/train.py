@@ -23,9 +23,9 @@ from regionmill.tasks.recipe import Model
 Arrays = dict[str, np.ndarray]
 
 # At an effort of 1, which made the shipped models.
-CONTOUR_STEPS, GRAPH_STEPS, SCORE_STEPS = 14_000, 5_000, 8_000
+CONTOUR_STEPS, GRAPH_STEPS, SCORE_STEPS = 14_000, 5_000, 3_000
 GRAPH_VIEWS, SCORE_VIEWS = 3_500, 1_000
-MOST_VIEWS = 6_000  # all are held in memory, at up to 2.5 MB each
+MOST_VIEWS = 4_000  # all are held in memory, at 1 MB each for `fast` and 2.5 MB for `deep`
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Plan:
     seed: int = 0
     backbone: str | None = None
 
-    def scaled(self, amount: int) -> int:
-        return max(round(amount * self.effort), 4)
+    def scaled(self, amount: int, least: int = 4) -> int:
+        return max(round(amount * self.effort), least)
 
     def rate(self, from_scratch: float) -> float:
         return from_scratch if self.start is None else from_scratch / 5
@@ -109,5 +109,5 @@ def _scores(samples: Iterable[Sample], model: Model, plan: Plan) -> Arrays:
     rows = [candidate_rows(sample, model, rng) for sample in samples]
     example = rows[0].measurements, rows[0].states
     network = plan.started("scores", ScoreNet(*(array.shape[1] for array in example)))
-    train_scores(network, rows, plan.scaled(SCORE_STEPS), plan.rate(4e-3), rng)
+    train_scores(network, rows, plan.scaled(SCORE_STEPS, least=200), plan.rate(4e-3), rng)
     return exported("scores", network, example, [(0,), (0,)])
