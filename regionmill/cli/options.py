@@ -69,6 +69,16 @@ def add_method(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_labelled(parser: argparse.ArgumentParser) -> None:
+    """Add the images and masks to train on, and the model to write."""
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="labelled images: a VOC root, a COCO file or a folder")
+    add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
+    add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
+    add("--split", metavar="S", help="of a VOC root: train, val, ...")
+    add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
+
+
 def given(args: argparse.Namespace) -> dict[str, Any]:
     """The settings, and `model` and `backbone`, that the user typed."""
     names = {field.name for field in fields(Settings)} | {"model", "backbone"}

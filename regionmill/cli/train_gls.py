@@ -6,16 +6,13 @@ regionmill train gls photos/ --truth masks/ --out gls.npz
 
 import argparse
 
+from regionmill.cli.options import add_labelled
 from regionmill.errors import RegionmillError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_labelled(parser)
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="labelled images: a VOC root, a COCO file or a folder")
-    add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
-    add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
-    add("--split", metavar="S", help="of a VOC root: train, val, ...")
-    add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
     add("--vocabulary", metavar="SOURCE", help="unlabelled images for the words (default: SOURCE)")
     add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
     add("--seed", type=int, default=0, help="default: 0")

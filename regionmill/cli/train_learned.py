@@ -10,16 +10,13 @@ import argparse
 from importlib.util import find_spec
 from typing import Any
 
+from regionmill.cli.options import add_labelled
 from regionmill.errors import RegionmillError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_labelled(parser)
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="labelled images: a VOC root, a COCO file or a folder")
-    add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
-    add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
-    add("--split", metavar="S", help="of a VOC root: train, val, ...")
-    add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
     paths: dict[str, Any] = {"nargs": "+", "metavar": ("SOURCE", "TRUTH")}
     add("--also", **paths, action="append", default=[], help="more labelled images; repeatable")
     add("--bsds", metavar="DIR", help="BSDS partitions, which teach regions that are no objects")
