@@ -67,7 +67,10 @@ def plot(seconds, tallies, path):
             point = 1000 * took, tallies[name].figures("box", budget)["abo"]
             panel.scatter(*point, s=55, color="0.45" if name == PEER else "#1565c0")
             label = "selective\nsearch" if name == PEER else name
-            panel.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center")
+            shift, side = {"gls": ((-7, -4), "right"), "multicue": ((7, -4), "left")}.get(
+                name, ((0, 7), "center")
+            )
+            panel.annotate(label, point, xytext=shift, textcoords="offset points", ha=side)
         panel.set(xscale="log", xlim=(30, 1300), ylim=(0, 1), title=f"Top {budget:,}")
         panel.set_xticks([50, 100, 200, 500, 1000], ["50", "100", "200", "500", "1,000"])
         panel.set_xlabel("ms an image, one core")

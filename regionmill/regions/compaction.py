@@ -33,6 +33,13 @@ def _join(words: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
                 sizes[group] -= hits[group]
                 found += 1
             hits[group], groups[member] = 0, heirs[group]
+    # Numbered in the superpixels' order, the groups keep the runs that make bits compress well.
+    numbers, found = np.full(count, -1, np.int32), 0
+    for node in range(count):
+        if numbers[groups[node]] < 0:
+            numbers[groups[node]] = found
+            found += 1
+        groups[node] = numbers[groups[node]]
     bits = np.zeros((len(words), (found + 7) // 8), np.uint8)
     for index in range(len(words)):
         for member in members[: _list(words[index], members)]:
