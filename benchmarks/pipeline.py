@@ -64,13 +64,18 @@ def peak_megabytes(process):
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
+def plain_loop(method, photos):
+    command = [sys.executable, "-c", PLAIN_LOOP, method, *photos]
+    return float(subprocess.check_output(command, env=os.environ | ONE_THREAD))
+
+
 def figures(scratch, photos, method, count, imagenet):
-    command = [sys.executable, "-c", PLAIN_LOOP, method, *photos[:count]]
-    plain = float(subprocess.check_output(command, env=os.environ | ONE_THREAD))
+    before = plain_loop(method, photos[:count])
     seconds, *_ = run(linked(scratch / "ten", photos, 10), method)
     yield "`run` on ten images", "5 s with `fast`", f"{seconds:.1f} s"
 
     seconds, _, samples, store = run(linked(scratch / "many", photos, count), method, "--workers=2")
+    plain = (before + plain_loop(method, photos[:count])) / 2  # a machine's pace drifts
     share = f"{count / seconds / (2 / plain):.0%} ({count / seconds:.1f} images/s)"
     target = "90%" if count >= 20_000 else "85%"
     yield f"Two workers on {count:,} images, start included, of twice a plain loop", target, share
