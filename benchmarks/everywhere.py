@@ -116,7 +116,7 @@ def main():
         scratch = Path(name)
         # Commands go first: a child's peak memory counts that of its parent at the fork.
         if "start" in args.parts:
-            print(f"`regionmill --help`: {command('--help')}\n")
+            print(f"`regionmill --help`: {command('--help').partition(',')[0]}\n")
             header = ["Method", "First image, compiling", "First image later", "`train`, 20 images"]
             table(header, (start_row(scratch, method, paths[0]) for method in args.methods))
         for count in args.counts if "commands" in args.parts else ():

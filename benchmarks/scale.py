@@ -19,7 +19,7 @@ from PIL import Image
 from benchmarks.common import table
 
 CLASS_SIZE = 1280
-FAST_SECONDS = 0.08  # an image of `fast`; a thousand workers then finish one every 80 µs
+FAST_SECONDS = 0.06  # an image of `fast`; a thousand workers then finish one every 60 µs
 
 
 class Cheap:

@@ -50,6 +50,8 @@ class Plan:
 
     def begin(self) -> np.random.Generator:
         """Seed a phase, so that its result does not depend on which phases ran before."""
+        # The steps are small, so on a busy machine threads would mostly wait for one another.
+        torch.set_num_threads(1)
         torch.manual_seed(self.seed)
         return np.random.default_rng(self.seed)
 
