@@ -68,7 +68,7 @@ class Dispatch:
 
     def _propose(self, shard: int) -> Future:
         self._progress.start_shard(shard)
-        seconds = max(0.25, self._steps.threads / 50)  # 50 reports a second from any cluster
+        seconds = max(1, self._steps.threads / 50)  # at most 50 reports a second from any cluster
         images = self.source[self._span(shard)]
         args = self._progress.name, shard, images, seconds
         return self._submit("propose", do_shard, *args, priority=-shard)

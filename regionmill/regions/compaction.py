@@ -1,7 +1,6 @@
 """Join the superpixels that no proposal tells apart, which makes a store smaller and quicker."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from regionmill.jit import kernel
 from regionmill.regions.bits import as_words
@@ -10,50 +9,57 @@ from regionmill.regions.labelmap import LabelMap
 
 def compacted(label_map: LabelMap, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cells and bits that give the same masks with the fewest labels."""
-    labels, fewer = _join(as_words(bits), label_map.count)
-    return labels.take(label_map.cells), fewer
+    labels, words = _join(as_words(bits), label_map.count)
+    fewer = words.view(np.uint8)[:, : int(labels.max()) // 8 + 1]
+    return labels.take(label_map.cells), np.ascontiguousarray(fewer)
 
 
 @kernel
 def _join(words: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Start with one group, and let each set split every group of which it holds only a part."""
-    groups, members = np.zeros(count, np.uint16), np.empty(count, np.uint16)
-    sizes, hits, heirs = np.zeros(count, np.int32), np.zeros(count, np.int32), np.empty_like(groups)
-    sizes[0], found = count, 1
-    for row in words:
-        inside = members[: _list(row, members)]
-        for member in inside:
-            hits[groups[member]] += 1
-        for member in inside:
-            group = groups[member]
-            if hits[group] == sizes[group]:
-                heirs[group] = group
-            elif hits[group]:
-                heirs[group], sizes[found] = found, hits[group]
-                sizes[group] -= hits[group]
-                found += 1
-            hits[group], groups[member] = 0, heirs[group]
-    # Numbered in the superpixels' order, the groups keep the runs that make bits compress well.
-    numbers, found = np.full(count, -1, np.int32), 0
+    """Number the distinct columns in their order, which keeps the runs that compress well."""
+    columns = _transposed(words)
+    slots = np.full(4 * count, -1, np.int32)  # a hash table of the columns kept so far
+    labels, found = np.empty(count, np.uint16), 0
     for node in range(count):
-        if numbers[groups[node]] < 0:
-            numbers[groups[node]] = found
+        key = np.uint64(0)
+        for k in range(columns.shape[1]):
+            key = (key ^ key >> np.uint64(29) ^ columns[node, k]) * np.uint64(0x9E3779B97F4A7C15)
+            columns[found, k] = columns[node, k]
+        slot = np.int64(key >> np.uint64(32)) % len(slots)
+        while slots[slot] >= 0 and not _equal(columns[slots[slot]], columns[found]):
+            slot = (slot + 1) % len(slots)
+        if slots[slot] < 0:
+            slots[slot] = found
             found += 1
-        groups[node] = numbers[groups[node]]
-    bits = np.zeros((len(words), (found + 7) // 8), np.uint8)
-    for index in range(len(words)):
-        for member in members[: _list(words[index], members)]:
-            bits[index, groups[member] >> 3] |= 1 << (groups[member] & 7)
-    return groups, bits
+        labels[node] = slots[slot]
+    return labels, _transposed(columns[:found])[: len(words)]
 
 
 @kernel
-def _list(row: np.ndarray, members: np.ndarray) -> int:
-    count = 0
-    for column in range(len(row)):
-        word = row[column]
-        while word:
-            members[count] = np.uint64(column * 64) + trailing_zeros(word)
-            word &= word - np.uint64(1)
-            count += 1
-    return count
+def _equal(first: np.ndarray, second: np.ndarray) -> bool:
+    differences = np.uint64(0)
+    for k in range(len(first)):
+        differences |= first[k] ^ second[k]
+    return not differences
+
+
+@kernel
+def _transposed(words: np.ndarray) -> np.ndarray:
+    """Transpose a bit matrix in blocks of 64 by 64, by swapping ever smaller quarters."""
+    rows, width = words.shape
+    out, block = np.zeros((64 * width, (rows + 63) // 64), np.uint64), np.empty(64, np.uint64)
+    for down in range(out.shape[1]):
+        for across in range(width):
+            for k in range(64):
+                block[k] = words[64 * down + k, across] if 64 * down + k < rows else np.uint64(0)
+            lower = np.uint64(0xFFFFFFFF)
+            for side in (32, 16, 8, 4, 2, 1):
+                for k in range(64):
+                    if not k & side:
+                        swapped = (block[k] >> np.uint64(side) ^ block[k + side]) & lower
+                        block[k] ^= swapped << np.uint64(side)
+                        block[k + side] ^= swapped
+                lower ^= lower << np.uint64(side // 2)
+            for k in range(64):
+                out[64 * across + k, down] = block[k]
+    return out

@@ -6,7 +6,7 @@ from regionmill.regions.compaction import compacted
 from tests.helpers import random_proposals
 
 
-@pytest.mark.parametrize("count", [0, 1, 3, 6, 40])
+@pytest.mark.parametrize("count", [0, 1, 3, 6, 64, 130])
 @pytest.mark.parametrize("superpixels", [1, 8, 150])
 def test_the_same_masks_with_the_fewest_labels(count, superpixels):
     proposals = random_proposals(count, superpixels=superpixels, count=count)
