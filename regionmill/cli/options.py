@@ -5,6 +5,7 @@ from dataclasses import fields
 from types import ModuleType
 from typing import Any
 
+from regionmill.errors import RegionmillError
 from regionmill.settings import FILTERS, METHODS, ORIENTATIONS, SUPERPIXELS, Settings
 
 _FILTER_HELP = {
@@ -77,6 +78,21 @@ def add_labelled(parser: argparse.ArgumentParser) -> None:
     add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of a training that fits to a sample of the images."""
+    add = parser.add_argument
+    add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--quiet", action="store_true", help="show no progress bar")
+
+
+def sampling(args: argparse.Namespace) -> dict[str, Any]:
+    """Those flags, checked, as keywords for `train`."""
+    if args.most_images < 1 or args.seed < 0:
+        raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
+    return {"most_images": args.most_images, "seed": args.seed, "progress": not args.quiet}
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:

@@ -6,17 +6,14 @@ regionmill train gls photos/ --truth masks/ --out gls.npz
 
 import argparse
 
-from regionmill.cli.options import add_labelled
-from regionmill.errors import RegionmillError
+from regionmill.cli.options import add_labelled, add_sampling, sampling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_labelled(parser)
     add = parser.add_argument
     add("--vocabulary", metavar="SOURCE", help="unlabelled images for the words (default: SOURCE)")
-    add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--quiet", action="store_true", help="show no progress bar")
+    add_sampling(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -25,13 +22,10 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.storage.sources import open_source
     from regionmill.storage.truth import labelled
 
-    if args.most_images < 1 or args.seed < 0:
-        raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
+    options = sampling(args)
     examples = labelled(args.source, args.truth, split=args.split, images=args.images)
     vocabulary = open_source(args.vocabulary) if args.vocabulary else examples.source
-    model = train(
-        examples, vocabulary, most_images=args.most_images, seed=args.seed, progress=not args.quiet
-    )
+    model = train(examples, vocabulary, **options)
     save_model(model, args.out)
     print(f"Wrote {args.out}. Use it with: --method gls --model {args.out}")
     return 0

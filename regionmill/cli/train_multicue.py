@@ -6,6 +6,7 @@ regionmill train multicue VOC2012 --split train --out mine.npz
 
 import argparse
 
+from regionmill.cli.options import add_sampling, sampling
 from regionmill.errors import RegionmillError
 
 BSDS_IMAGES = 150
@@ -28,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"fit the contour detector too, to the first {BSDS_IMAGES} images of this copy of "
         "BSDS500 (default: keep the shipped detector)",
     )
-    add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--quiet", action="store_true", help="show no progress bar")
+    add_sampling(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -40,16 +39,13 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.storage.truth import labelled
     from regionmill.tasks.multicue.energy import WEIGHTS
 
-    if args.most_images < 1 or args.seed < 0:
-        raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
+    options = sampling(args)
     if not (args.source or (args.images and args.masks)):
         raise RegionmillError("give --images and --masks, or a labelled SOURCE")
     source, images = (args.source, args.images) if args.source else (args.images, None)
     examples = labelled(source, args.masks, split=args.split, images=images)
     partitions = read_bsds(args.bsds, slice(BSDS_IMAGES)) if args.bsds else []
-    model = train(
-        examples, partitions, most_images=args.most_images, seed=args.seed, progress=not args.quiet
-    )
+    model = train(examples, partitions, **options)
     save_model(model, args.out)
     weights = zip(WEIGHTS, model["weights"], strict=True)
     print("Weights:", ", ".join(f"{name} {weight:.3f}" for name, weight in weights))
