@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from typing import Any
 
 from regionmill.pipeline import recall
 from regionmill.pipeline.shards import map_shards
 from regionmill.storage import files, paths
+from regionmill.storage.files import Location
 from regionmill.storage.store.manifest import ROOT_FILE
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import Status
 from regionmill.storage.truth import Label, Truth, match, open_truth
-
-Location = str | os.PathLike[str]
 
 
 def evaluate(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import dask
@@ -12,11 +11,10 @@ from regionmill.errors import RegionmillError
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
 from regionmill.storage import files
+from regionmill.storage.files import Location
 from regionmill.storage.images import BadImage, decode
 from regionmill.storage.sources import Source, open_source
 from regionmill.tasks.recipe import Model
-
-Location = str | os.PathLike[str]
 
 
 def graph(

@@ -17,13 +17,12 @@ from regionmill.pipeline.summary import Summary
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
 from regionmill.storage import files, voc
+from regionmill.storage.files import Location
 from regionmill.storage.sources import Origin, Source, open_source
 from regionmill.storage.store import writer
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.shards import DamagedStore
 from regionmill.storage.truth import match, open_truth
-
-Location = str | os.PathLike[str]
 
 
 def run(

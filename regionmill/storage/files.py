@@ -16,6 +16,7 @@ from typing import IO, Any, TypeVar
 from regionmill.errors import RegionmillError
 
 T = TypeVar("T")
+Location = str | os.PathLike[str]  # a path or URL, as a user gives it
 
 RETRY_SECONDS = 60.0
 

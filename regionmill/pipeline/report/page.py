@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
@@ -20,14 +19,13 @@ from regionmill.pipeline.report import charts
 from regionmill.pipeline.report.pictures import Pictures
 from regionmill.settings import Settings
 from regionmill.storage import files, paths
+from regionmill.storage.files import Location
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import Status
 from regionmill.storage.truth import open_truth
 
 # With the pictures' own budget, these keep the page under 20 MB for a store of any size.
 MOST_FAILURES, MOST_CLASSES, MOST_COMPARED = 500, 1000, 7
-
-Location = str | os.PathLike[str]
 
 
 def write_report(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 from collections import Counter
@@ -10,10 +9,9 @@ from collections import Counter
 import numpy as np
 
 from regionmill.storage import coco, files, images, paths, voc
+from regionmill.storage.files import Location
 from regionmill.storage.sources import path_list, tars
 from regionmill.storage.sources.source import Known, Origin, Source
-
-Location = str | os.PathLike[str]
 
 
 def open_source(

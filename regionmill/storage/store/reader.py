@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from regionmill.errors import RegionmillError
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files
+from regionmill.storage.files import Location
 from regionmill.storage.sources import Origin
 from regionmill.storage.store.arrays import Chunks
 from regionmill.storage.store.keys import Keys
@@ -31,7 +31,6 @@ from regionmill.storage.store.records import (
 from regionmill.storage.store.runs import read_logs
 from regionmill.storage.store.shards import Shards
 
-Location = str | os.PathLike[str]
 Index = SupportsIndex | str
 
 

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from regionmill.storage import images, paths
+from regionmill.storage.files import Location
 from regionmill.storage.sources import Source, open_source
 from regionmill.storage.truth.labels import Label
 from regionmill.storage.truth.listing import open_truth
 from regionmill.storage.truth.matching import match
 from regionmill.storage.truth.objects import Objects
-
-Location = str | os.PathLike[str]
 
 
 class Example(NamedTuple):
