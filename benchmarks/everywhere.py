@@ -15,7 +15,7 @@ from benchmarks.common import DATA, one_thread, table
 from benchmarks.pipeline import linked
 from regionmill import propose
 from regionmill.cli.export import FORMATS
-from regionmill.settings import METHODS
+from regionmill.methods import METHODS
 from regionmill.storage.images import as_pixels
 
 LOADER = """
@@ -106,7 +106,7 @@ def start_row(scratch, method, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--methods", nargs="+", default=list(METHODS))
     parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 10_000])
     parts = ["propose", "start", "commands"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)

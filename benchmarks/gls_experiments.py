@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from benchmarks.common import DATA, table
 from regionmill import propose
+from regionmill.evaluation.recall import REPORTED, Tally, overlaps, score, tally
 from regionmill.models import load_model
-from regionmill.pipeline.recall import REPORTED, Tally, overlaps, score, tally
 from regionmill.regions.bits import distinct, pack, unpack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals

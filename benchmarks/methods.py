@@ -9,10 +9,11 @@ import numpy as np
 
 from benchmarks.common import DATA, abos, one_thread, table
 from benchmarks.peer import Peer
-from regionmill.pipeline.recall import Tally, score, tally
+from regionmill.evaluation.recall import Tally, score, tally
+from regionmill.methods import METHODS
 from regionmill.proposer import Proposer
 from regionmill.regions.overlap import box_ious
-from regionmill.settings import METHODS, Settings
+from regionmill.settings import Settings
 from regionmill.storage.images import as_pixels
 from regionmill.storage.truth import labelled
 
@@ -83,7 +84,7 @@ def plot(seconds, tallies, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--methods", nargs="+", default=list(METHODS))
     parser.add_argument("--images", type=int, default=161)
     parser.add_argument("--peer-python", help="one with opencv-contrib (default: make .venv-peer)")
     parser.add_argument("--plot", help="a PNG to draw quality against time in")

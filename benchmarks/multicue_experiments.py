@@ -11,10 +11,8 @@ from tqdm import tqdm
 
 from benchmarks.common import DATA, table
 from regionmill import propose
+from regionmill.evaluation.recall import Tally, score
 from regionmill.models import load_model
-from regionmill.pipeline.recall import Tally, score
-from regionmill.pipeline.training.learned.lessons import Lesson
-from regionmill.pipeline.training.multicue.grouping import Observed, fit_energy
 from regionmill.proposer import finish
 from regionmill.regions.overlap import mask_ious
 from regionmill.settings import Settings
@@ -26,6 +24,8 @@ from regionmill.tasks.multicue.recipe import observe
 from regionmill.tasks.multicue.scorer import rank
 from regionmill.tasks.multicue.seeds import colour_seeds
 from regionmill.tasks.recipe import Model, directly, working_image
+from regionmill.training.learned.lessons import Lesson
+from regionmill.training.multicue.grouping import Observed, fit_energy
 
 DATA_SETS = {
     "horses train": lambda: labelled(DATA / "horses/train/images", DATA / "horses/train/masks"),

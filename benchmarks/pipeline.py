@@ -16,7 +16,7 @@ from PIL import Image
 
 import regionmill
 from benchmarks.common import DATA, table
-from regionmill.pipeline.execution import LARGEST_SHARD
+from regionmill.methods import METHODS
 
 IMAGENET = 1_281_167
 PLAIN_LOOP = """
@@ -88,7 +88,11 @@ def figures(scratch, photos, method, count, imagenet):
     size = sum(path.stat().st_size for path in Path(store).rglob("*") if path.is_file()) / count
     yield "Store, top 1,000", "60 KB an image", f"{size / 1000:.1f} KB"
     each = sum(regionmill.open(store).stage_seconds().values())
-    yield "Work lost to a kill: the largest shard", "60 s", f"{each * LARGEST_SHARD[method]:.0f} s"
+    yield (
+        "Work lost to a kill: the largest shard",
+        "60 s",
+        f"{each * METHODS[method].max_shard_size:.0f} s",
+    )
     hours = IMAGENET * each / 3600
     costs = f"{hours:.0f}", f"{hours / 64 * 60:.0f} min", f"{IMAGENET * size / 1e9:.0f} GB"
     imagenet.append((f"`{method}`", *costs))

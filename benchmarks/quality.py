@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import DATA, abos, one_thread, table
 from regionmill import propose
-from regionmill.pipeline.recall import overlaps, score
+from regionmill.evaluation.recall import overlaps, score
 from regionmill.regions.overlap import Patch, mask_ious
 from regionmill.storage.bsds import read_bsds
 from regionmill.storage.truth import labelled

@@ -3,27 +3,19 @@
 import os
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib import import_module
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
+from regionmill.keywords import with_keywords
+from regionmill.methods import METHODS
 from regionmill.models import load_model
 from regionmill.regions.labelmap import LabelMap
-from regionmill.regions.proposals import Proposals
-from regionmill.settings import Settings
+from regionmill.regions.proposals import Proposals, strictly_falling
+from regionmill.settings import SettingKeywords, Settings
 from regionmill.storage.images import as_pixels
 from regionmill.tasks.recipe import Model, Ranked, Stage, directly, working_image
-
-# Each module has `recipe(image, model, limit, stage, **options)` and a `VERSION`, which rises
-# whenever its results change, so that no store mixes two algorithms.
-RECIPES = {
-    "fast": "regionmill.tasks.learned.recipe",
-    "deep": "regionmill.tasks.learned.recipe",
-    "gls": "regionmill.tasks.gls.recipe",
-    "multicue": "regionmill.tasks.multicue.recipe",
-}
 
 # glibc hands freed memory back to the system until it has seen one large block freed. Left so, it
 # would have every image's temporary arrays faulted in afresh, which costs `fast` a sixth more time.
@@ -52,19 +44,20 @@ class Proposer:
     @property
     def fingerprint(self) -> dict[str, Any]:
         """What, beside the settings, must match for two runs to share a store."""
-        version = import_module(RECIPES[self.settings.method]).VERSION
+        version = METHODS[self.settings.method].module.VERSION
         return {"algorithm": version, "model": self.model.digest}
 
     def __call__(self, pixels: Any, stage: Stage = directly) -> Any:
         """Proposals for RGB uint8 (H, W, 3)."""
         settings = self.settings
-        recipe = import_module(RECIPES[settings.method]).recipe
+        recipe = METHODS[settings.method].module.recipe
         limit = None if settings.filters else settings.top_k
-        image = stage(working_image)(pixels)
+        image = stage(working_image)(pixels, settings.resolution)
         ranked = recipe(image, self.model, limit, stage, **settings.options)
         return stage(finish)(ranked, pixels.shape, settings)
 
 
+@with_keywords(Settings)
 def propose(
     image: Any,
     method: str = Settings.method,
@@ -72,7 +65,7 @@ def propose(
     *,
     model: PathLike | None = None,
     backbone: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> Proposals:
     """Propose object regions for a path, a PIL image or an RGB array.
 
@@ -91,15 +84,9 @@ def finish(ranked: Ranked, shape: tuple[int, ...], settings: Settings) -> Propos
     """Bring a recipe's regions to the image's own size, and filter them."""
     scores = 1 / np.arange(1, len(ranked.bits) + 1) if ranked.scores is None else ranked.scores
     label_map = LabelMap.stretched(ranked.labels, (shape[0], shape[1]))
-    proposals = Proposals(label_map, ranked.bits, _strictly_falling(scores), ranked.predicted_iou)
+    estimates = ranked.predicted_iou, ranked.objectness
+    proposals = Proposals(label_map, ranked.bits, strictly_falling(scores), *estimates)
     return proposals.filter(top_k=settings.top_k, **settings.filters)
-
-
-def _strictly_falling(scores: np.ndarray) -> np.ndarray:
-    """Break ties by the least float32 steps, which for positive floats are steps of their bits."""
-    steps = np.maximum(scores, 1e-9).astype(np.float32).view(np.int32)
-    rank = np.arange(len(steps), dtype=np.int32)
-    return (np.minimum.accumulate(steps + rank) - rank).view(np.float32)
 
 
 @lru_cache(maxsize=4)

@@ -1,77 +1,105 @@
 """Everything that decides an image's proposals, but for the weights."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, get_args
 
 from regionmill.errors import RegionmillError
+from regionmill.methods import DEFAULT_RESOLUTION, METHODS, MIN_RESOLUTION
+from regionmill.regions.exif import ORIENTATIONS, Orientation
+from regionmill.regions.filters import FilterKeywords, Filters
 
-METHODS = ("fast", "deep", "gls", "multicue")
-ORIENTATIONS = ("upright", "stored")
-SUPERPIXELS = ("both", "fh", "slic")
-FILTERS = ("min_area", "max_area", "min_side", "min_predicted_iou", "mask_nms", "box_nms")
-METHOD_OPTIONS = {"gls": ("superpixels", "triplets"), "multicue": ("color_seeds",)}
+Superpixels = Literal["both", "fh", "slic"]
+SUPERPIXELS = get_args(Superpixels)
+
+
+class SettingKeywords(FilterKeywords, total=False):
+    """The fields of `Settings` but `method` and `top_k`, for annotating `**settings`."""
+
+    resolution: int
+    orientation: Orientation
+    superpixels: Superpixels
+    triplets: int | None
+    color_seeds: bool
 
 
 @dataclass(frozen=True)
-class Settings:
-    """top_k: how many proposals to keep, after the filters; None keeps all.
-    orientation: "upright" applies a file's EXIF orientation, "stored" does not.
-    min_area to box_nms: see `regionmill.regions.filters.Filters`.
-    superpixels, triplets: `gls` only. No triplets means local search alone; None, the default.
-    color_seeds: `multicue` only.
+class Settings(Filters):
+    """The keywords that decide an image's proposals: those below, and those of `Filters`.
+
+    Parameters
+    ----------
+    method : {"fast", "deep", "gls", "multicue"}
+        How to search.
+    top_k : int or None
+        How many proposals to keep, after the filters. None keeps all.
+    resolution : int
+        The longest side, in pixels, at which an image is searched. Smaller is cheaper. Larger
+        finds smaller things, and enlarges a small image up to twofold.
+    orientation : {"upright", "stored"}
+        Whether to apply a file's EXIF orientation.
+    superpixels : {"both", "fh", "slic"}
+        `gls` only: which superpixels to search on.
+    triplets : int, optional
+        `gls` only: an upper bound on the settings that the global search tries. It stops sooner
+        once it has enough regions for `top_k`. 0 is the local search alone.
+    color_seeds : bool
+        `multicue` only: whether to add seeds of like colour.
+
+    Raises
+    ------
+    RegionmillError
+        If a value is out of range, or belongs to another method.
+
+    Examples
+    --------
+    >>> regionmill.propose("harbour.jpg", top_k=3000, resolution=1536)
     """
 
     method: str = "fast"
     top_k: int | None = 1000
+    resolution: int = DEFAULT_RESOLUTION
     orientation: str = "upright"
-    min_area: float | None = None
-    max_area: float | None = None
-    min_side: float | None = None
-    min_predicted_iou: float | None = None
-    mask_nms: float | None = None
-    box_nms: float | None = None
     superpixels: str = "both"
     triplets: int | None = None
     color_seeds: bool = True
 
-    @classmethod
-    def of(cls, **given: Any) -> "Settings":
-        """Settings from a user's keywords, checked."""
-        names = [field.name for field in fields(cls)]
-        if unknown := sorted(given.keys() - names):
-            raise RegionmillError(f"unknown setting {unknown[0]!r}; there are: {', '.join(names)}")
-        # NumPy's scalars become plain numbers, which a store can write as JSON.
-        return cls(**{k: v.item() if hasattr(v, "item") else v for k, v in given.items()})
-
     def __post_init__(self) -> None:
-        from regionmill.regions.filters import Filters  # loads Numba, too slow for --help
-
-        Filters(**self.filters)
+        super().__post_init__()
         choices = {"method": METHODS, "orientation": ORIENTATIONS, "superpixels": SUPERPIXELS}
         for name, allowed in choices.items():
-            if (value := getattr(self, name)) not in allowed:
+            value = getattr(self, name)
+            if value not in tuple(allowed):
                 raise RegionmillError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
         for name, least in (("top_k", 1), ("triplets", 0)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Integral) and int(value) >= least):
                 raise RegionmillError(f"{name} must be a whole number from {least}, not {value!r}")
-        for method, names in METHOD_OPTIONS.items():
-            for name in names:
-                if method != self.method and getattr(self, name) != getattr(Settings, name):
-                    raise RegionmillError(f"{name} is a setting of {method}, not of {self.method}")
-        if self.method == "gls" and self.min_predicted_iou is not None:
-            raise RegionmillError("min_predicted_iou: gls predicts no IoU; the other methods do")
+        self._check_against_method()
 
-    @property
-    def filters(self) -> dict[str, Any]:
-        """The filters that are set, as keywords for `Proposals.filter`."""
-        return {name: getattr(self, name) for name in FILTERS if getattr(self, name) is not None}
+    def _check_against_method(self) -> None:
+        method = METHODS[self.method]
+        resolutions = range(MIN_RESOLUTION, method.max_resolution + 1)
+        if not isinstance(self.resolution, int) or self.resolution not in resolutions:
+            raise RegionmillError(
+                f"resolution must be a whole number from {MIN_RESOLUTION} to "
+                f"{method.max_resolution} for {self.method}, not {self.resolution!r}"
+            )
+        for owner, other in METHODS.items():
+            for name in other.options:
+                if owner != self.method and getattr(self, name) != getattr(Settings, name):
+                    raise RegionmillError(f"{name} is a setting of {owner}, not of {self.method}")
+        for name in ("min_predicted_iou", "objects"):
+            if name in self.filters and not method.predicts_iou:
+                raise RegionmillError(
+                    f"{name}: {self.method} predicts no IoU; the other methods do"
+                )
 
     @property
     def options(self) -> dict[str, Any]:
         """The method's own settings, as keywords for its recipe."""
-        return {name: getattr(self, name) for name in METHOD_OPTIONS.get(self.method, ())}
+        return {name: getattr(self, name) for name in METHODS[self.method].options}
 
     def as_dict(self) -> dict[str, Any]:
+        """Every setting by name, as a store records them."""
         return asdict(self)

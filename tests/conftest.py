@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from regionmill.settings import METHODS
+from regionmill.methods import METHODS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -6,8 +6,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from regionmill import RegionmillError, propose
+from regionmill.methods import METHODS
 from regionmill.models import backbone, check_destination, load_model, save_model, shipped
-from regionmill.settings import METHODS
 from regionmill.tasks.recipe import Model
 from tests.helpers import scene
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from regionmill.settings import METHODS
+from regionmill.methods import METHODS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from regionmill.pipeline.demo import demo
+    from regionmill.demo.tour import demo
 
     demo(args.out, args.method)
     return 0

@@ -25,8 +25,8 @@ def add_truth(parser: argparse.ArgumentParser, required: bool) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from regionmill.evaluation.table import recall_table
     from regionmill.pipeline.evaluate import evaluate
-    from regionmill.pipeline.recall_table import recall_table
 
     figures = evaluate(
         args.proposals,

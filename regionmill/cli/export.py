@@ -14,7 +14,7 @@ import argparse
 import signal
 
 from regionmill.cli import options
-from regionmill.settings import ORIENTATIONS
+from regionmill.regions.exif import ORIENTATIONS
 
 FORMATS = ("coco", "coco-dataset", "detectron2", "mmdet", "sa1b", "labelmap")
 

@@ -6,15 +6,18 @@ from types import ModuleType
 from typing import Any
 
 from regionmill.errors import RegionmillError
-from regionmill.settings import FILTERS, METHODS, ORIENTATIONS, SUPERPIXELS, Settings
+from regionmill.methods import METHODS
+from regionmill.regions.exif import ORIENTATIONS
+from regionmill.settings import SUPERPIXELS, Settings
 
 _FILTER_HELP = {
     "min_area": ("A", "least mask area: pixels, or a share of the image if under 1"),
     "max_area": ("A", "greatest mask area: pixels, or a share of the image if at most 1"),
     "min_side": ("PIXELS", "least box side"),
-    "min_predicted_iou": ("IOU", "least predicted IoU with an object"),
+    "min_predicted_iou": ("IOU", "least predicted IoU with a real region"),
     "mask_nms": ("IOU", "drop a proposal whose mask overlaps a better one's by more than this"),
     "box_nms": ("IOU", "drop a proposal whose box overlaps a better one's by more than this"),
+    "min_confidence": ("C", "with --objects: higher for precision, lower for recall"),
 }
 
 
@@ -48,8 +51,8 @@ def add_filters(parser: argparse.ArgumentParser, top_k: str = "all") -> None:
         metavar="K",
         help=f"how many an image, after the filters, or 'all' (default: {top_k})",
     )
-    for name in FILTERS:
-        metavar, about = _FILTER_HELP[name]
+    group.add_argument("--objects", action="store_true", help="only whole, distinct objects")
+    for name, (metavar, about) in _FILTER_HELP.items():
         group.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=about)
 
 
@@ -58,6 +61,12 @@ def add_method(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("method", argument_default=argparse.SUPPRESS)
     add = group.add_argument
     add("--method", choices=METHODS, help="default: fast; deep is better and slower")
+    add(
+        "--resolution",
+        type=int,
+        metavar="N",
+        help="longest side to search at: less is cheaper, more finds small things (default: 512)",
+    )
     add("--model", metavar="FILE", help="weights from `regionmill train` (default: shipped)")
     add("--backbone", metavar="DIR", help="deep: a copy of facebook/dinov2-small, for no download")
     add("--superpixels", choices=SUPERPIXELS, help="gls: which to search on (default: both)")

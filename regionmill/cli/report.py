@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from regionmill.pipeline.report.page import write_report
+    from regionmill.report.page import write_report
     from regionmill.storage import files
 
     size = write_report(

@@ -29,19 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from regionmill.regions import drawing
-    from regionmill.storage import files, paths
+    from regionmill.storage import files
 
     settings = {"top_k": DEFAULT_COUNT} | options.given(args)
     if (settings["top_k"] or MOST + 1) > MOST:
         raise RegionmillError(f"a picture holds at most {MOST} proposals; give a lower --top-k")
     target = files.normalize(args.target)
-    read = _from_store if args.key is not None or paths.is_folder(target) else _from_image
+    read = _from_store if args.key is not None or files.is_folder(target) else _from_image
     url, pixels, proposals = read(args, settings)
     out = args.out or f"{PurePosixPath(url if args.key is None else args.key).stem}.proposals.png"
-    if paths.extension(out) != ".png":
-        raise paths.refusal(out, "the picture is a PNG, so end its name with .png")
+    if files.extension(out) != ".png":
+        raise files.refusal(out, "the picture is a PNG, so end its name with .png")
     if os.path.realpath(files.normalize(out)) == os.path.realpath(url):
-        raise paths.refusal(out, "is the image itself; name another file")
+        raise files.refusal(out, "is the image itself; name another file")
     picture = (drawing.tiles if args.grid else drawing.overlay)(pixels, proposals, boxes=args.boxes)
     files.write(files.normalize(out), drawing.encode(picture, "PNG"))
     print(f"{files.redact(out)}: the top {len(proposals)} proposals")
@@ -57,8 +57,8 @@ def _from_image(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str
 
 
 def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, Any, Any]:
-    from regionmill.pipeline.viewing import view
-    from regionmill.settings import FILTERS
+    from regionmill.regions.filters import FILTERS
+    from regionmill.report.viewing import view
     from regionmill.storage.store.reader import Store
 
     store = Store(args.target, args.images)

@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from regionmill.models import save_model
-    from regionmill.pipeline.training.gls.train import train
     from regionmill.storage.sources import open_source
     from regionmill.storage.truth import labelled
+    from regionmill.training.gls.train import train
 
     options = sampling(args)
     examples = labelled(args.source, args.truth, split=args.split, images=args.images)

@@ -44,11 +44,11 @@ def main(args: argparse.Namespace) -> int:
         raise RegionmillError("--also and --val take a source and at most one truth")
 
     from regionmill.models import load_model, save_model
-    from regionmill.pipeline.training.learned.lessons import Lesson, lessons_of
-    from regionmill.pipeline.training.learned.train import Plan, train
-    from regionmill.pipeline.training.learned.validation import held_out, recall_report
     from regionmill.storage.bsds import read_bsds
     from regionmill.storage.truth import labelled
+    from regionmill.training.learned.lessons import Lesson, lessons_of
+    from regionmill.training.learned.train import Plan, train
+    from regionmill.training.learned.validation import held_out, recall_report
 
     examples = labelled(args.source, args.truth, split=args.split, images=args.images)
     if args.val:

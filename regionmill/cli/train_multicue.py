@@ -34,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from regionmill.models import save_model
-    from regionmill.pipeline.training.multicue.train import train
     from regionmill.storage.bsds import read_bsds
     from regionmill.storage.truth import labelled
     from regionmill.tasks.multicue.energy import WEIGHTS
+    from regionmill.training.multicue.train import train
 
     options = sampling(args)
     if not (args.source or (args.images and args.masks)):

@@ -11,11 +11,11 @@ from typing import Any
 
 from distributed import Client, Future
 
+from regionmill.evaluation.recall import Tally
 from regionmill.pipeline.counts import Counts
 from regionmill.pipeline.evaluate import measure_shard
 from regionmill.pipeline.job import Outcome, do_shard
 from regionmill.pipeline.progress import Progress
-from regionmill.pipeline.recall import Tally
 from regionmill.pipeline.rle_files import RleFiles
 from regionmill.pipeline.steps import Step, Steps
 from regionmill.storage.sources import Source

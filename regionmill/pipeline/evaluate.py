@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from regionmill.pipeline import recall
+from regionmill.evaluation import recall
 from regionmill.pipeline.shards import map_shards
-from regionmill.storage import files, paths
+from regionmill.storage import files
 from regionmill.storage.files import Location
 from regionmill.storage.store.manifest import ROOT_FILE
 from regionmill.storage.store.reader import Store
@@ -32,14 +32,14 @@ def measure_all(
     proposals: Location | Store, truth: Truth, skip_difficult: bool, workers: int | None
 ) -> recall.Tally:
     url = proposals.url if isinstance(proposals, Store) else files.normalize(proposals)
-    if paths.is_file(f"{url}/{ROOT_FILE}"):
+    if files.is_file(f"{url}/{ROOT_FILE}"):
         total = _measure_store(Store(url), truth, skip_difficult, workers)
     else:
-        from regionmill.pipeline.evaluate_results import measure_results
+        from regionmill.evaluation.results import measure_results
 
         total = measure_results(url, truth, skip_difficult)
     if total.counts["objects"] == 0:
-        raise paths.refusal(truth.url, "has no objects in the images that it matches")
+        raise files.refusal(truth.url, "has no objects in the images that it matches")
     return total
 
 
@@ -52,7 +52,7 @@ def measure_shard(
     total = recall.Tally()
     for image, label in zip(store.shard(shard), labels, strict=True):
         if label is not None and image.record.status == Status.PENDING:
-            raise paths.refusal(store.url, "is unfinished; repeat `regionmill run` to finish it")
+            raise files.refusal(store.url, "is unfinished; repeat `regionmill run` to finish it")
         total += recall.measure(
             image.entry.key,
             label,

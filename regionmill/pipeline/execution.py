@@ -12,7 +12,8 @@ import cloudpickle
 import numpy as np
 
 from regionmill.errors import RegionmillError
-from regionmill.pipeline import recall
+from regionmill.evaluation import recall
+from regionmill.methods import METHODS
 from regionmill.pipeline.cluster import Cluster, installed
 from regionmill.pipeline.counts import Counts, survey
 from regionmill.pipeline.dispatch import Dispatch
@@ -30,9 +31,6 @@ from regionmill.storage.store.reader import Store
 from regionmill.storage.truth import Matching
 
 IMAGE_TIMEOUT = 300
-
-# A shard is at most about a minute's work, and ImageNet stays under 50,000 files.
-LARGEST_SHARD = {"fast": 256, "deep": 192, "gls": 256, "multicue": 144}
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ class Execution:
 
 def shard_size(images: int, method: str) -> int:
     """At least 16 shards, and 256 for large machines once each is worth its four files."""
-    return max(1, min(images // 16, max(32, images // 256), LARGEST_SHARD[method]))
+    return max(1, min(images // 16, max(32, images // 256), METHODS[method].max_shard_size))
 
 
 def _images_in(manifest: Manifest, shards: Iterable[int]) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.export_job import Job, with_ids, with_names
-from regionmill.pipeline.selection import Selection, finished_positions
 from regionmill.pipeline.shards import map_shards
-from regionmill.storage import files, paths
+from regionmill.storage import files
 from regionmill.storage.exports import index, sections, space
 from regionmill.storage.exports.formats import FORMATS
 from regionmill.storage.store.reader import Location, Store
+from regionmill.storage.store.selection import Selection, finished_positions
 
 _SAMPLED = 12  # images encoded for the size estimate
 _BLOCK = 4096  # the least that a file takes on most disks
@@ -64,7 +64,7 @@ def export(
 
     say(space.require(url, _estimate(job, store, positions)))
     each_shard = bind(map_shards, store, description="export", workers=workers, progress=progress)
-    with paths.refusing(url):
+    with files.refusing(url):
         (_write_folder if layout.per_image else _write_file)(job, about, each_shard)
 
     where = files.redact(index.location(url, layout.per_image))
@@ -93,7 +93,7 @@ def _write_file(job: Job, about: dict[str, Any], each_shard: Any) -> None:
     def spool(store: Store, shard: int) -> bytes:
         rows: list[bytes] = []
         pieces = map(job.layout.pieces, job.items(store, shard, rows))
-        with paths.refusing(job.out):
+        with files.refusing(job.out):
             sections.spool(scratch, shard, pieces, len(layout.joints) - 1, layout.separator)
         return b"".join(rows)
 

@@ -7,13 +7,13 @@ from typing import cast
 import numpy as np
 
 from regionmill.errors import RegionmillError
-from regionmill.pipeline.selection import Selection
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
-from regionmill.storage import paths
+from regionmill.storage import files
 from regionmill.storage.exports import index, names
 from regionmill.storage.exports.formats import FORMATS, Format, Item
 from regionmill.storage.store.reader import Image, Location, Store
+from regionmill.storage.store.selection import Selection
 from regionmill.storage.truth import match, open_truth
 from regionmill.storage.truth.labels import CocoLabel
 
@@ -83,7 +83,7 @@ def with_ids(job: Job, store: Store, truth: Location | None, ids: str) -> Job:
     if truth is not None:
         opened = open_truth(truth)
         if opened.ids is None:
-            raise paths.refusal(opened.url, "has no image ids: an export's truth is a COCO file")
+            raise files.refusal(opened.url, "has no image ids: an export's truth is a COCO file")
         matched = match(opened, store.keys).indices.tolist()
         truth_ids = [opened.ids[at] if at >= 0 else None for at in matched]
         labels = (cast(CocoLabel, opened.label(at)) if at >= 0 else None for at in matched)
@@ -116,4 +116,4 @@ def with_names(job: Job, store: Store) -> Job:
 def _refuse_repeats(store: Store, positions: Sequence[int], what: str) -> None:
     if positions:
         first, second = (store.keys[position] for position in sorted(positions[:2]))
-        raise paths.refusal(store.url, f"{first} and {second} would have {what}")
+        raise files.refusal(store.url, f"{first} and {second} would have {what}")

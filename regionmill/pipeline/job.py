@@ -85,7 +85,9 @@ class Job(WorkerPlugin):
                 if not files.exists(self.rle_folder):
                     raise RegionmillError("no such folder")
         except (OSError, RegionmillError) as error:
-            kind = files.PassingFault if isinstance(error, files.PassingFault) else RegionmillError
+            kind = (
+                files.TransientError if isinstance(error, files.TransientError) else RegionmillError
+            )
             message = f"worker {address} {problem}: {files.describe(error)}"
             raise kind(files.redact(message)) from None
         self.checked = True

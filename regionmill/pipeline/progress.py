@@ -66,7 +66,7 @@ class Progress:
         self._bar.set_postfix_str(note if threads else "waiting for workers", refresh=False)
         self._bar.update(self._finished_before + self._tried - self._bar.n)
         if time.time() > self._history[-1][0] + (LOG_SECONDS if self._history[-1][1] else 1):
-            with suppress(files.PassingFault):  # the shards' own writes decide when to give up
+            with suppress(files.TransientError):  # the shards' own writes decide when to give up
                 self._log(ended=False)
             self._history.append((time.time(), self._tried))
 

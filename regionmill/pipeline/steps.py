@@ -19,8 +19,8 @@ from regionmill.errors import RegionmillError
 from regionmill.pipeline.isolation import ProcessDied
 from regionmill.storage import files
 
-_MOST_LOSSES = 50  # past this it is the task that kills its workers, not a pre-emption
-_MOST_FAULTS = 10  # each has already been retried for a minute
+_MAX_LOSSES = 50  # past this it is the task that kills its workers, not a pre-emption
+_MAX_FAULTS = 10  # each has already been retried for a minute
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Steps:
         match result:
             case KilledWorker() | ProcessDied():
                 step.losses += 1
-            case files.PassingFault():
+            case files.TransientError():
                 step.faults += 1
             case CancelledError() | asyncio.CancelledError() | CommClosedError():
                 raise _lost_scheduler()
@@ -94,7 +94,7 @@ class Steps:
                 raise result if self.client.status == "running" else _lost_scheduler()
             case _:
                 return step.finish(result)
-        if step.losses >= _MOST_LOSSES or step.faults >= _MOST_FAULTS:
+        if step.losses >= _MAX_LOSSES or step.faults >= _MAX_FAULTS:
             raise RegionmillError(f"{step.name} failed again and again: {files.describe(result)}")
         self.waiting.appendleft(step)
 

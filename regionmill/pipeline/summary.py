@@ -7,8 +7,8 @@ from itertools import chain
 from typing import Any
 
 from regionmill.errors import RegionmillError
+from regionmill.evaluation.table import recall_table
 from regionmill.pipeline.counts import Counts
-from regionmill.pipeline.recall_table import recall_table
 from regionmill.storage import files
 from regionmill.storage.store.reader import Store
 

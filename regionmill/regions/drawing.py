@@ -14,7 +14,7 @@ from regionmill.regions.proposals import Proposals
 Colour = tuple[int, int, int]
 
 NOTEBOOK_COUNT = 10
-_LEAST_SIDE, _MOST_SIDE, _TILE_SIDE, _GAP = 400, 1600, 320, 4
+_MIN_SIDE, _MAX_SIDE, _TILE_SIDE, _GAP = 400, 1600, 320, 4
 _COLOURS = (
     (255, 59, 48),
     (10, 132, 255),
@@ -31,7 +31,7 @@ _COLOURS = (
 
 def overlay(pixels: np.ndarray, proposals: Proposals, *, boxes: bool = False) -> np.ndarray:
     """The image with each proposal tinted, outlined and numbered from 0; RGB uint8."""
-    side = min(max(*proposals.size, _LEAST_SIDE), _MOST_SIDE)
+    side = min(max(*proposals.size, _MIN_SIDE), _MAX_SIDE)
     picture, shown = fitted(pixels, proposals, side)
     tint = picture.copy()
     for rank in np.argsort(-shown.areas, kind="stable").tolist():  # small ones stay visible

@@ -1,5 +1,10 @@
 """What each EXIF orientation does. Apart from the label map, so that decoding loads no Numba."""
 
+from typing import Literal, get_args
+
+Orientation = Literal["upright", "stored"]
+ORIENTATIONS = get_args(Orientation)
+
 # From stored to upright: transpose, then flip the rows, then flip the columns.
 TURNS = {
     1: (False, False, False),

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from regionmill.regions.proposals import Proposals
 
 MAX_REGIONS = 65536
-_LEAST_KEPT = 0.5  # of a proposal's area; below that its region is a sliver left by a near-twin
+_MIN_KEPT = 0.5  # of a proposal's area; below that its region is a sliver left by a near-twin
 _WHOLE_IMAGE = 0.9  # a proposal above this share of the image says no more than region 0 does
 
 
@@ -66,9 +66,9 @@ def _claim(words: np.ndarray, areas: np.ndarray, n: int) -> np.ndarray:
             if full[owner[label]] > area:
                 lost[owner[label]] += areas[label]
                 won += areas[label]
-        fits = won >= _LEAST_KEPT * area
+        fits = won >= _MIN_KEPT * area
         for region in range(1, regions):
-            fits &= kept[region] - lost[region] >= _LEAST_KEPT * full[region]
+            fits &= kept[region] - lost[region] >= _MIN_KEPT * full[region]
         if not fits:
             continue
 

@@ -11,7 +11,7 @@ from regionmill.jit import kernel
 from regionmill.regions.labelmap import LabelMap
 
 _WORD = 64
-_MOST_CHARS = 7  # of one count: five bits a character, for 32 bits and a sign
+_MAX_CHARS = 7  # of one count: five bits a character, for 32 bits and a sign
 _ONE = np.uint64(1)  # unsigned indices spare Numba a check for negative ones
 
 
@@ -72,7 +72,7 @@ def _encode_block(
             changed &= changed - _ONE
             runs += 1
 
-    text = np.empty(runs * _MOST_CHARS + len(bits), np.uint8)
+    text = np.empty(runs * _MAX_CHARS + len(bits), np.uint8)
     at = np.uint64(0)
     for mask in range(len(bits)):
         ends[mask, found[mask]] = starts[-1]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regionmill.storage import paths
+from regionmill.storage import files
 
 Id = int | str
 
@@ -28,15 +28,15 @@ class Dataset(NamedTuple):
 
 def read_dataset(url: str, *, annotations: bool = True) -> Dataset:
     """Parse an annotation file. Without `annotations`, they are dropped as they are read."""
-    content = paths.read_json(url, object_hook=_compact if annotations else _unless_annotation)
+    content = files.read_json(url, object_hook=_compact if annotations else _unless_annotation)
     if not isinstance(content, dict) or not content.get("images"):
-        raise paths.refusal(url, 'not a COCO annotation file: it lists no "images"')
+        raise files.refusal(url, 'not a COCO annotation file: it lists no "images"')
     with naming_bad_fields(url, "an image"):
         images = [_image(entry) for entry in content["images"]]
     for field in ("id", "file_name"):
         value, count = Counter(getattr(image, field) for image in images).most_common(1)[0]
         if count > 1:
-            raise paths.refusal(url, f"{count} images have the {field} {value!r}")
+            raise files.refusal(url, f"{count} images have the {field} {value!r}")
     with naming_bad_fields(url, "a category"):
         listed = content.get("categories") or []
         categories = {as_id(entry["id"]): str(entry.get("name") or entry["id"]) for entry in listed}
@@ -77,9 +77,9 @@ def naming_bad_fields(url: str, entry: str) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
-        raise paths.refusal(url, f"{entry} has no {error}") from None
+        raise files.refusal(url, f"{entry} has no {error}") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise paths.refusal(url, f"{entry} is malformed: {error}") from None
+        raise files.refusal(url, f"{entry} is malformed: {error}") from None
 
 
 def _image(entry: dict[str, Any]) -> CocoImage:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import errno
+import io
+import json
 import logging
 import os
+import posixpath
 import re
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO, Any, TypeVar
 
 from regionmill.errors import RegionmillError
@@ -19,8 +23,13 @@ T = TypeVar("T")
 Location = str | os.PathLike[str]  # a path or URL, as a user gives it
 
 RETRY_SECONDS = 60.0
+MAX_HEADINGS = 5  # lines of title and header above a list
+NOT_UTF8 = "not UTF-8 text; save it with the encoding UTF-8"
 
-_PASSING_ERRNOS = {
+# What notebooks, archivers and network drives leave in a folder, besides names with a leading dot.
+_HIDDEN = re.compile(r"(?:^|/)(?:\.|__MACOSX|@eaDir|lost\+found)")
+
+_TRANSIENT_ERRNOS = {
     errno.EAGAIN,
     errno.EBUSY,  # s3fs's name for 503 and SlowDown
     errno.EHOSTUNREACH,
@@ -29,7 +38,7 @@ _PASSING_ERRNOS = {
     errno.ESTALE,
 }
 # Matched by name, since botocore and aiohttp are optional.
-_PASSING_CLASSES = {
+_TRANSIENT_CLASSES = {
     "ClientConnectionError",
     "ClientPayloadError",
     "ConnectionError",
@@ -46,7 +55,7 @@ _PARTIAL = re.compile(r"\..*\.[0-9a-f]{12}\.partial")
 _IN_USE: dict[int, Any] = {}
 
 
-class PassingFault(RegionmillError):
+class TransientError(RegionmillError):
     """Storage kept timing out or refusing service. It says nothing about the file itself."""
 
 
@@ -113,19 +122,19 @@ def retry(action: Callable[[], T], url: str) -> T:
         except RegionmillError:
             raise
         except Exception as error:
-            if not _is_passing(error):
+            if not _is_transient(error):
                 if is_local(url):
                     raise
                 raise _as_os_error(error, url) from None
             if time.monotonic() > deadline:
-                raise PassingFault(f"{redact(url)}: keeps failing: {describe(error)}") from None
+                raise TransientError(f"{redact(url)}: keeps failing: {describe(error)}") from None
             if pauses == 2:
                 logging.getLogger(__name__).warning(f"{redact(url)}: {describe(error)}; retrying")
         time.sleep(min(0.1 * 2**pauses, 5.0))
         pauses += 1
 
 
-def _is_passing(error: BaseException | None) -> bool:
+def _is_transient(error: BaseException | None) -> bool:
     while error is not None:
         response = getattr(error, "response", None)
         status = getattr(error, "status", None)
@@ -133,9 +142,9 @@ def _is_passing(error: BaseException | None) -> bool:
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         if isinstance(status, int) and (status in (408, 429) or status >= 500):
             return True
-        if getattr(error, "errno", None) in _PASSING_ERRNOS:
+        if getattr(error, "errno", None) in _TRANSIENT_ERRNOS:
             return True
-        if any(kind.__name__ in _PASSING_CLASSES for kind in type(error).__mro__):
+        if any(kind.__name__ in _TRANSIENT_CLASSES for kind in type(error).__mro__):
             return True
         error = error.__cause__
     return False
@@ -229,7 +238,7 @@ def _writing(url: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = PassingFault if _is_passing(error) else RegionmillError
+        kind = TransientError if _is_transient(error) else RegionmillError
         raise kind(f"{redact(url)}: cannot write: {describe(error)}") from None
 
 
@@ -237,18 +246,18 @@ def _writing(url: str) -> Iterator[None]:
 def _partial_file(path: str, publish: Callable[[str, str], None]) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
-    partial = os.path.join(folder, f".{name[:48]}.{uuid.uuid4().hex[:12]}.partial")
+    temporary = os.path.join(folder, f".{name[:48]}.{uuid.uuid4().hex[:12]}.partial")
     try:
-        with open(partial, "wb") as file:
+        with open(temporary, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         try:
-            publish(partial, path)
+            publish(temporary, path)
         except FileNotFoundError:
             raise OSError(errno.EAGAIN, "another run removed the partial file") from None
     finally:
-        remove(partial)
+        remove(temporary)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # some network file systems cannot sync a folder
@@ -293,3 +302,116 @@ def _link(source: str, target: str) -> None:
     except OSError:  # the target exists, or the file system has no hard links
         if not os.path.exists(target):
             os.replace(source, target)
+
+
+def resolve(root: str, name: str) -> str:
+    """`name` under `root`, unless it is absolute."""
+    return name if "://" in name else posixpath.join(root, name)
+
+
+def extension(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def is_hidden(relative: str) -> bool:
+    return _HIDDEN.search(relative) is not None
+
+
+def refusal(url: str, cause: object) -> RegionmillError:
+    """An error that names a file and a cause, without credentials."""
+    return RegionmillError(redact(f"{url}: {cause}"))
+
+
+@contextmanager
+def refusing(url: str) -> Iterator[None]:
+    """Turn a failure to read `url` into one clear line."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise refusal(url, "no such file or folder") from None
+    except OSError as error:
+        raise refusal(error.filename or url, describe(error)) from None
+
+
+def is_folder(url: str) -> bool:
+    return _type_of(url) == "directory"
+
+
+def is_file(url: str) -> bool:
+    return _type_of(url) == "file"
+
+
+def _type_of(url: str) -> str | None:
+    if is_local(url):
+        return "directory" if os.path.isdir(url) else "file" if os.path.exists(url) else None
+    fs, path = filesystem(url)
+    with refusing(url):
+        try:
+            return retry(lambda: fs.info(path), url)["type"]
+        except FileNotFoundError:
+            return None
+
+
+def walk(root: str, extensions: Collection[str]) -> list[str]:
+    """The sorted relative paths of the visible files under `root` that have such an extension."""
+    with refusing(root):
+        found = _walk_remote(root) if "://" in root else _walk_local(root, "", frozenset())
+        return sorted(name for name in found if extension(name) in extensions)
+
+
+def _walk_local(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if any(os.path.commonpath([real, ancestor]) == real for ancestor in ancestors):
+        return  # a link back to a folder above: a loop
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if _HIDDEN.match(entry.name):
+                continue
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                yield from _walk_local(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+            elif entry.is_symlink() or entry.is_file():  # a broken link gets its error later
+                yield prefix + entry.name
+
+
+def _walk_remote(root: str) -> Iterator[str]:
+    """One folder at a time, because fsspec keeps a large record for each file that it lists."""
+    fs, top = filesystem(root)
+    top = top.rstrip("/")
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        for entry in retry(partial(fs.ls, folder, detail=True), root):
+            path = entry["name"].rstrip("/")
+            name = path[len(top) :].lstrip("/")
+            if len(path) <= len(folder) or not path.startswith(folder) or is_hidden(name):
+                continue
+            if entry["type"] == "directory":
+                pending.append(path)
+            else:
+                yield name
+
+
+def read_or_refuse(url: str) -> bytes:
+    with refusing(url):
+        return read(url)
+
+
+def read_lines(url: str) -> Iterator[str]:
+    """The lines of a text file that hold something, without the spaces around them."""
+    try:
+        for line in io.TextIOWrapper(io.BytesIO(read_or_refuse(url)), encoding="utf-8-sig"):
+            if "\0" in line:
+                raise UnicodeError
+            if line := line.strip():
+                yield line
+    except UnicodeError:
+        raise refusal(url, NOT_UTF8) from None
+
+
+def read_json(url: str, **options: Any) -> Any:
+    try:
+        return json.loads(read_or_refuse(url), **options)
+    except UnicodeError:
+        raise refusal(url, NOT_UTF8) from None
+    except (ValueError, RecursionError) as error:
+        raise refusal(url, f"not valid JSON: {error}") from None

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from regionmill.errors import RegionmillError
-from regionmill.regions.exif import TURNS
-from regionmill.storage import files, paths
+from regionmill.regions.exif import ORIENTATIONS, TURNS
+from regionmill.storage import files
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses a file
 HEADER_BYTES = 1 << 17
@@ -22,7 +22,6 @@ EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"}
 )
-ORIENTATIONS = ("upright", "stored")
 
 
 class BadImage(RegionmillError):
@@ -45,7 +44,7 @@ def as_pixels(image: Any, orientation: str = "upright") -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         url = os.fspath(image)
         try:
-            return decode(paths.read(files.normalize(url)), orientation).pixels
+            return decode(files.read_or_refuse(files.normalize(url)), orientation).pixels
         except BadImage as error:
             raise BadImage(f"{files.redact(url)}: {error}") from None
     if isinstance(image, Image.Image):

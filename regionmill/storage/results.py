@@ -8,16 +8,16 @@ from typing import Any
 
 import ijson
 
-from regionmill.storage import coco, files, paths
+from regionmill.storage import coco, files
 
 
 def result_files(url: str) -> list[str]:
     """One file, or those in a folder such as `run --coco` writes."""
-    if not paths.is_folder(url):
+    if not files.is_folder(url):
         return [url]
-    if names := paths.walk(url, {".json"}):
+    if names := files.walk(url, {".json"}):
         return [f"{url}/{name}" for name in names]
-    raise paths.refusal(url, "is neither a store nor a folder of COCO results")
+    raise files.refusal(url, "is neither a store nor a folder of COCO results")
 
 
 def read_results(url: str) -> Iterator[dict[str, Any]]:
@@ -26,7 +26,7 @@ def read_results(url: str) -> Iterator[dict[str, Any]]:
     A data set numbers its images in its own way, so there `image_id` becomes the file name.
     """
     filesystem, path = files.filesystem(url)
-    with paths.refusing(url), files.retry(lambda: filesystem.open(path, "rb"), url) as file:
+    with files.refusing(url), files.retry(lambda: filesystem.open(path, "rb"), url) as file:
         head = file.read(4096)
         start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
 
@@ -35,7 +35,7 @@ def read_results(url: str) -> Iterator[dict[str, Any]]:
             return ijson.items(file, prefix, use_float=True)
 
         if b"\0" in head:
-            raise paths.refusal(url, paths.NOT_UTF8)
+            raise files.refusal(url, files.NOT_UTF8)
         try:
             if not head[start:].lstrip().startswith(b"{"):
                 yield from items("item")
@@ -47,4 +47,4 @@ def read_results(url: str) -> Iterator[dict[str, Any]]:
                     yield entry | {"image_id": names.get(entry["image_id"], entry["image_id"])}
         except (ijson.JSONError, UnicodeError) as error:
             cause = str(error).partition("\n")[0]
-            raise paths.refusal(url, f"not valid JSON: {cause}") from None
+            raise files.refusal(url, f"not valid JSON: {cause}") from None

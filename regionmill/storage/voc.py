@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from regionmill.storage import files, images, paths
+from regionmill.storage import files, images
 
 
 class Split(NamedTuple):
@@ -31,7 +31,7 @@ class Xml(NamedTuple):
 
 def is_root(url: str) -> bool:
     def has(*names: str) -> bool:
-        return any(paths.is_folder(f"{url}/{name}") for name in names)
+        return any(files.is_folder(f"{url}/{name}") for name in names)
 
     return has("SegmentationObject") or (has("JPEGImages") and has("ImageSets", "Annotations"))
 
@@ -42,20 +42,20 @@ def read_split(root: str, split: str, present: Container[str]) -> Split:
     `present` has the stems that exist, which tells a title or header from an image.
     """
     sets, name = f"{root}/ImageSets", split.removesuffix(".txt") + ".txt"
-    places = [f"{sets}/Segmentation/{name}", f"{sets}/Main/{name}", paths.join(sets, name)]
-    url = next(filter(paths.is_file, [*places, files.normalize(split)]), None)
+    places = [f"{sets}/Segmentation/{name}", f"{sets}/Main/{name}", files.resolve(sets, name)]
+    url = next(filter(files.is_file, [*places, files.normalize(split)]), None)
     if url is None:
-        known = paths.walk(sets, {".txt"}) if paths.is_folder(sets) else []
+        known = files.walk(sets, {".txt"}) if files.is_folder(sets) else []
         names = sorted({posixpath.basename(file)[:-4] for file in known}, key=lambda n: (len(n), n))
-        raise paths.refusal(
+        raise files.refusal(
             root, f"no split named {split}; it has {', '.join(names[:8]) or 'none'}"
         )
-    stems = [stem for line in paths.read_lines(url) if (stem := _stem_in(line))]
-    top = stems[: min(paths.MOST_HEADINGS, len(stems) - 1)]
+    stems = [stem for line in files.read_lines(url) if (stem := _stem_in(line))]
+    top = stems[: min(files.MAX_HEADINGS, len(stems) - 1)]
     headings = takewhile(lambda s: s not in present and not re.fullmatch(r"\S*\d\S*", s), top)
     del stems[: len(list(headings))]
     if not stems:
-        raise paths.refusal(url, "lists no images")
+        raise files.refusal(url, "lists no images")
     return Split(stems, segmented=not url.startswith(f"{sets}/Main/"))
 
 
@@ -65,23 +65,23 @@ def _stem_in(line: str) -> str:
     if line.startswith("#") or flag == ["-1"]:
         return ""
     stem = (stem if flag in (["1"], ["0"]) else line).strip("\"',; \t")
-    return posixpath.splitext(stem)[0] if paths.extension(stem) in images.EXTENSIONS else stem
+    return posixpath.splitext(stem)[0] if files.extension(stem) in images.EXTENSIONS else stem
 
 
 def read_xml(url: str) -> Xml:
     try:
-        root = ElementTree.fromstring(paths.read(url).lstrip(b" \t\r\n"))
+        root = ElementTree.fromstring(files.read_or_refuse(url).lstrip(b" \t\r\n"))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise paths.refusal(url, f"not valid XML: {error}") from None
+        raise files.refusal(url, f"not valid XML: {error}") from None
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     if root.tag != "annotation" and root.find("object") is None:
-        raise paths.refusal(url, f"not a VOC annotation: it starts with <{root.tag}>")
+        raise files.refusal(url, f"not a VOC annotation: it starts with <{root.tag}>")
     try:
         height, width = (int(_number(root, f"size/{side}", "0")) for side in ("height", "width"))
         objects = [_object(element) for element in root.findall("object")]
     except ValueError as error:
-        raise paths.refusal(url, error) from None
+        raise files.refusal(url, error) from None
     return Xml((height, width) if height > 0 and width > 0 else None, objects)
 
 

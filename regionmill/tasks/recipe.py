@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-WORKING_SIDE = 512
-WORKING_PIXELS = 200_000
+from regionmill.methods import DEFAULT_RESOLUTION
+
+WORKING_SIDE = DEFAULT_RESOLUTION
+WORKING_PIXELS = 200_000  # at the default resolution
 
 # A recipe runs each step as `stage(function)(*arguments)` and never looks inside a step's result,
 # so one recipe can be called directly, timed, or turned into a Dask graph.
@@ -55,12 +57,14 @@ class Ranked(NamedTuple):
     bits: np.ndarray
     scores: np.ndarray | None = None
     predicted_iou: np.ndarray | None = None
+    objectness: np.ndarray | None = None
 
 
-def working_image(pixels: np.ndarray) -> np.ndarray:
+def working_image(pixels: np.ndarray, resolution: int = DEFAULT_RESOLUTION) -> np.ndarray:
     """Shrink RGB uint8 (H, W, 3) to the bounded size at which every search runs."""
     height, width = pixels.shape[:2]
-    scale = min(WORKING_SIDE / max(height, width), (WORKING_PIXELS / (height * width)) ** 0.5)
+    max_pixels = WORKING_PIXELS * (resolution / DEFAULT_RESOLUTION) ** 2
+    scale = min(resolution / max(height, width), (max_pixels / (height * width)) ** 0.5)
     if scale >= 1:
         return np.require(pixels, requirements=["C", "W"])
     size = max(1, round(width * scale)), max(1, round(height * scale))

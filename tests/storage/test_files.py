@@ -74,7 +74,7 @@ def test_passing_faults_are_retried(server, caplog):
 
 
 @pytest.mark.parametrize(
-    ("status", "kind"), [(503, files.PassingFault), (403, OSError), (404, FileNotFoundError)]
+    ("status", "kind"), [(503, files.TransientError), (403, OSError), (404, FileNotFoundError)]
 )
 def test_a_lasting_fault_is_told_apart_and_names_no_credentials(server, monkeypatch, status, kind):
     monkeypatch.setattr(files, "RETRY_SECONDS", 0)

@@ -6,14 +6,14 @@ import pytest
 from skimage import data
 
 from regionmill import propose
+from regionmill.evaluation.recall import score
 from regionmill.models import load_model
-from regionmill.pipeline.recall import score
 from regionmill.regions.bits import distinct
 from regionmill.storage.truth import labelled
 from regionmill.tasks.adjacency import adjacency
 from regionmill.tasks.gls import features
 from regionmill.tasks.gls.energy import GROUNDS, TRIPLETS, Energy
-from regionmill.tasks.gls.local_search import MOST_NODES, Refined, refine
+from regionmill.tasks.gls.local_search import MAX_NODES, Refined, refine
 from regionmill.tasks.gls.recipe import recipe, refined_layers
 from regionmill.tasks.recipe import directly
 from tests.helpers import scene
@@ -78,7 +78,7 @@ def test_refinement_joins_like_superpixels_and_no_others():
 
 def test_refinement_bounds_the_graph_when_nothing_is_alike():
     labels = random_labels(np.random.default_rng(0), 260, (30, 30))
-    assert len(refine(labels, np.eye(260, dtype=np.float32)).graph) == MOST_NODES
+    assert len(refine(labels, np.eye(260, dtype=np.float32)).graph) == MAX_NODES
 
 
 def test_sift_sees_direction_but_not_brightness():

@@ -7,12 +7,12 @@ from scipy.sparse import csgraph
 from skimage import data
 
 from regionmill import propose
+from regionmill.evaluation.recall import score
 from regionmill.models import load_model
-from regionmill.pipeline.recall import score
 from regionmill.regions.overlap import Patch, mask_ious
 from regionmill.storage.bsds import read_bsds
 from regionmill.storage.truth import labelled
-from regionmill.tasks.learned.contours import MOST_SUPERPIXELS, superpixels
+from regionmill.tasks.learned.contours import MAX_SUPERPIXELS, superpixels
 from regionmill.tasks.learned.features import features
 from regionmill.tasks.learned.pooling import sample_grid, survey
 from regionmill.tasks.learned.seeds import _paths
@@ -73,7 +73,7 @@ def test_paths_match_scipy():
 
 def test_noise_makes_no_more_work_than_a_photo():
     noise = np.random.default_rng(0).integers(256, size=(400, 500, 3), dtype=np.uint8)
-    assert superpixels(noise, load_model("fast")).labels.max() < MOST_SUPERPIXELS
+    assert superpixels(noise, load_model("fast")).labels.max() < MAX_SUPERPIXELS
 
 
 @learned

@@ -8,10 +8,10 @@ from PIL import Image
 from skimage.measure import label
 
 from regionmill import propose
+from regionmill.evaluation.recall import score
 from regionmill.models import load_model
-from regionmill.pipeline.recall import score
 from regionmill.storage.truth import labelled
-from regionmill.tasks.multicue.candidates import MOST_REGIONS
+from regionmill.tasks.multicue.candidates import MAX_REGIONS
 from tests.helpers import scene
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +56,7 @@ def test_odd_images_have_proposals(size, levels):
 
 def test_a_mosaic_gives_a_bounded_pool():
     tiles = np.random.default_rng(0).integers(0, 256, (36, 48, 3), np.uint8)
-    assert len(propose(tiles.repeat(8, axis=0).repeat(8, axis=1), "multicue", None)) == MOST_REGIONS
+    assert len(propose(tiles.repeat(8, axis=0).repeat(8, axis=1), "multicue", None)) == MAX_REGIONS
 
 
 def test_a_model_of_the_first_format_still_opens_and_works():

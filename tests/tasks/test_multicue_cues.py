@@ -96,9 +96,9 @@ def test_chains_are_those_of_an_exhaustive_search(seed):
         return gain - symmetry.BEND_COST * (1 - cosines(path)).sum()
 
     paths = longest = list(affinity)
-    for _ in range(symmetry.MOST_LINKS - 1):
+    for _ in range(symmetry.MAX_LINKS - 1):
         longest = [(*p, b) for p in longest for a, b in affinity if a == p[-1] and b not in p]
-        longest = [p for p in longest if cosines(p)[-1] > symmetry.LEAST_COSINE]
+        longest = [p for p in longest if cosines(p)[-1] > symmetry.MIN_COSINE]
         paths = paths + longest
     wanted, scores = np.full(40, -1), []
     for path in sorted(paths, key=worth, reverse=True):
@@ -119,7 +119,7 @@ def test_the_mixtures_likelihoods_are_those_of_its_pixels(monkeypatch):
     ours = seeds.mixture(np.einsum("npi,npj->nij", rows, rows))
     wanted = []
     for cloud in pixels.reshape(2, -1, 3):
-        covariance = np.cov(cloud.T, bias=True) + seeds.LEAST_VARIANCE * np.eye(3)
+        covariance = np.cov(cloud.T, bias=True) + seeds.MIN_VARIANCE * np.eye(3)
         wanted.append(multivariate_normal(cloud.mean(0), covariance).logpdf(rows[..., 1:]).mean(1))
     ratio = (ours[0] - ours[1]) * np.sign(ours[0, 0] - ours[1, 0])
     assert ratio == pytest.approx(wanted[0] - wanted[1], rel=1e-4)

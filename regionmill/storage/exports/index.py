@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from regionmill.storage import files, paths
+from regionmill.storage import files
 
 NAME = "index.jsonl"
 _MARK, _VERSION = "regionmill_export", 1
@@ -28,20 +28,20 @@ def header(about: dict[str, Any], finished: bool) -> bytes:
 def claim(out: str, is_folder: bool, about: dict[str, Any]) -> None:
     """Refuse an output that holds anything but an export of these images in this format."""
     url = location(out, is_folder)
-    if paths.is_file(out) if is_folder else paths.is_folder(out):
+    if files.is_file(out) if is_folder else files.is_folder(out):
         wanted, found = ("folder", "file") if is_folder else ("file", "folder")
-        raise paths.refusal(out, f"is a {found}, but --format {about['format']} writes a {wanted}")
-    with paths.refusing(out):
+        raise files.refusal(out, f"is a {found}, but --format {about['format']} writes a {wanted}")
+    with files.refusing(out):
         if is_folder:
             taken = not all(files.is_partial(name) for name in files.names(out))
         else:
             taken = files.exists(out)
         earlier = _read_header(url)
         if not earlier and files.exists(url):
-            raise paths.refusal(url, "is no export's index: remove it, or choose another name")
+            raise files.refusal(url, "is no export's index: remove it, or choose another name")
     if taken and any(earlier.get(name) != about[name] for name in ("format", "list_digest")):
         cause = f"holds something other than a {about['format']} export of these images"
-        raise paths.refusal(out, f"{cause}: remove it, or choose another name")
+        raise files.refusal(out, f"{cause}: remove it, or choose another name")
 
 
 def _read_header(url: str) -> dict[str, Any]:

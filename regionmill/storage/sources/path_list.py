@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from regionmill.storage import files, images, paths
+from regionmill.storage import files, images
 from regionmill.storage.sources.source import Origin
 
 _EXTENSION = "|".join(re.escape(extension) for extension in sorted(images.EXTENSIONS))
@@ -18,8 +18,8 @@ _PROBES = 20  # lines to try before concluding that the list points at the wrong
 
 def read(url: str, origin: Origin) -> list[str]:
     """The paths in a list. Comments, and a title or header above the first path, are skipped."""
-    lines = (line for line in paths.read_lines(url) if not _is_filler(line))
-    top, header = list(islice(lines, paths.MOST_HEADINGS + 1)), ""
+    lines = (line for line in files.read_lines(url) if not _is_filler(line))
+    top, header = list(islice(lines, files.MAX_HEADINGS + 1)), ""
     while len(top) > 1 and _is_heading(top[0], origin):
         header = top.pop(0)
     if delimiter := re.search("[,;\t]", header):
@@ -28,16 +28,16 @@ def read(url: str, origin: Origin) -> list[str]:
         keys = [_path_in(line, origin) for line in chain(top, lines)]
     for key in keys:
         if "://" in key and files.without_credentials(key) != key:
-            raise paths.refusal(url, f"{key} holds credentials, which a store must not keep")
+            raise files.refusal(url, f"{key} holds credentials, which a store must not keep")
     probes = keys[:: max(1, len(keys) // _PROBES)]
-    if keys and not any(paths.is_file(origin.url(key)) for key in probes):
+    if keys and not any(files.is_file(origin.url(key)) for key in probes):
         cause = f"found none of the images that it lists, such as {origin.url(keys[0])}"
-        raise paths.refusal(url, f"{cause}; --images names the folder that paths start from")
+        raise files.refusal(url, f"{cause}; --images names the folder that paths start from")
     return keys
 
 
 def _names_an_image(text: str) -> bool:
-    return paths.extension(text) in images.EXTENSIONS
+    return files.extension(text) in images.EXTENSIONS
 
 
 def _is_filler(line: str) -> bool:
@@ -48,7 +48,7 @@ def _is_filler(line: str) -> bool:
 
 def _is_heading(line: str, origin: Origin) -> bool:
     looks_like_a_path = re.search(rf"{_EXTENSION}|^\S*/\S*$", line, re.IGNORECASE)
-    return not looks_like_a_path and not paths.is_file(origin.url(_path_in(line, origin)))
+    return not looks_like_a_path and not files.is_file(origin.url(_path_in(line, origin)))
 
 
 def _path_in(line: str, origin: Origin) -> str:
@@ -58,7 +58,7 @@ def _path_in(line: str, origin: Origin) -> str:
     if line.count(".") == 1 and _names_an_image(line):  # most lines, and much faster to tell
         return line
     columns = _BEFORE_COLUMNS.fullmatch(line)
-    if columns is None or (_names_an_image(line) and paths.is_file(origin.url(line))):
+    if columns is None or (_names_an_image(line) and files.is_file(origin.url(line))):
         return line
     return columns["path"]
 
@@ -68,10 +68,10 @@ def _column(url: str, lines: Iterator[str], delimiter: str, origin: Origin) -> I
     try:
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
             cells = [cell.strip() for cell in row]
-            existing = (cell for cell in cells if cell and paths.is_file(origin.url(cell)))
+            existing = (cell for cell in cells if cell and files.is_file(origin.url(cell)))
             key = next(chain(filter(_names_an_image, cells), existing), "")
             if not key and not _names_an_image(key := _path_in(cells[0], origin)):
-                raise paths.refusal(url, f"the row {delimiter.join(row)!r} names no image")
+                raise files.refusal(url, f"the row {delimiter.join(row)!r} names no image")
             yield key
     except csv.Error as error:
-        raise paths.refusal(url, error) from None
+        raise files.refusal(url, error) from None

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from regionmill.storage import files, paths
+from regionmill.storage import files
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,19 @@ class Origin:
     def moved(self, root: str | os.PathLike[str]) -> Origin:
         """The same images under another root: their folder, the VOC root, or their one tar."""
         url = files.normalize(root)
-        if self.kind == "voc" and paths.is_folder(f"{url}/JPEGImages"):
+        if self.kind == "voc" and files.is_folder(f"{url}/JPEGImages"):
             url = f"{url}/JPEGImages"
-        elif self.kind in ("tar", "list") and paths.is_file(url):
+        elif self.kind in ("tar", "list") and files.is_file(url):
             url = posixpath.dirname(url)
         return replace(self, root=url)
 
     def url(self, key: str) -> str:
         """The file that holds an image: its own, or its tar."""
         if self.kind == "tar":
-            return paths.join(self.root, key[: key.lower().index(".tar/") + len(".tar")])
+            return files.resolve(self.root, key[: key.lower().index(".tar/") + len(".tar")])
         if self.kind in ("list", "coco"):
             key = key.replace("\\", "/")  # as written on Windows
-        return paths.join(self.root, key) if self.kind != "folder" else f"{self.root}/{key}"
+        return files.resolve(self.root, key) if self.kind != "folder" else f"{self.root}/{key}"
 
     def path(self, key: str) -> str:
         """The image's name with its extension, as exports give it."""

@@ -8,7 +8,7 @@ from typing import IO
 
 BLOCK = 512
 _END = bytes(BLOCK)
-_MOST_METADATA = 1 << 20
+_MAX_METADATA = 1 << 20
 
 
 def members(file: IO[bytes], offset: int) -> Iterator[tuple[str, int, int]]:
@@ -27,7 +27,7 @@ def members(file: IO[bytes], offset: int) -> Iterator[tuple[str, int, int]]:
         kind, size = header[156:157], _number(header[124:136])
         offset += BLOCK
         if kind in b"xLgK":
-            text = file.read(min(size, _MOST_METADATA))
+            text = file.read(min(size, _MAX_METADATA))
             if kind == b"L":
                 extended[b"path"] = _text(text)
             elif kind == b"x" and (b" path=" in text or b" size=" in text):

@@ -17,7 +17,7 @@ import numpy as np
 from braceexpand import braceexpand
 from tqdm import tqdm
 
-from regionmill.storage import files, images, paths
+from regionmill.storage import files, images
 from regionmill.storage.sources import tar_headers
 from regionmill.storage.sources.source import Known, Origin, Source
 
@@ -36,22 +36,22 @@ def list_pattern(pattern: str, known: Known | None) -> Source:
     try:
         expanded = list(braceexpand(pattern[len(root) :].lstrip("/")))
     except ValueError:
-        raise paths.refusal(pattern, "unbalanced braces") from None
+        raise files.refusal(pattern, "unbalanced braces") from None
     names: list[str] = []
     for name in expanded:
         if not re.search(r"[*?\[]", name):
             names.append(name)
             continue
-        with paths.refusing(pattern):
+        with files.refusing(pattern):
             matches = sorted(files.retry(partial(filesystem.glob, posixpath.join(top, name)), root))
         relative = (match[len(top) :].lstrip("/") for match in matches)
-        names += [match for match in relative if not paths.is_hidden(match)]
-    archives = [name for name in names if paths.extension(name) == ".tar"]
+        names += [match for match in relative if not files.is_hidden(match)]
+    archives = [name for name in names if files.extension(name) == ".tar"]
     if archives:
         return list_archives(root, archives, known)
-    keys = [name for name in names if paths.extension(name) in images.EXTENSIONS]
+    keys = [name for name in names if files.extension(name) in images.EXTENSIONS]
     if not keys:
-        raise paths.refusal(pattern, "matches no tar archive and no image")
+        raise files.refusal(pattern, "matches no tar archive and no image")
     return Source.numbered(Origin("folder", root), keys)
 
 
@@ -61,12 +61,12 @@ def list_archives(root: str, names: list[str], known: Known | None) -> Source:
     spans = array("q")
     readers = 1 if files.is_local(root) else _REMOTE_READERS
     with ThreadPoolExecutor(readers) as outer, ThreadPoolExecutor(readers) as inner:
-        stamps = outer.map(_stamp, (paths.join(root, name) for name in names))
+        stamps = outer.map(_stamp, (files.resolve(root, name) for name in names))
         stamp = hashlib.sha256(repr(list(zip(names, stamps, strict=True))).encode()).hexdigest()
         origin = Origin("tar", root, stamp=stamp)
         if known is not None and (listed := known(origin)) is not None:
             return listed
-        found = outer.map(lambda name: _index(paths.join(root, name), name, 0, inner.map), names)
+        found = outer.map(lambda name: _index(files.resolve(root, name), name, 0, inner.map), names)
         for more_keys, more_spans in tqdm(found, "reading tars", len(names), delay=3, leave=False):
             keys += more_keys
             spans += more_spans
@@ -76,7 +76,7 @@ def list_archives(root: str, names: list[str], known: Known | None) -> Source:
 def _stamp(url: str) -> list[str]:
     """What changes when a file is written again."""
     filesystem, path = files.filesystem(url if "://" in url else os.path.realpath(url))
-    with paths.refusing(url):
+    with files.refusing(url):
         info = files.retry(lambda: filesystem.info(path), url)
     marks = [str(info[name]) for name in _CHANGE_MARKS if info.get(name)]
     return [str(info["size"]), *(marks or [uuid.uuid4().hex])]
@@ -85,10 +85,10 @@ def _stamp(url: str) -> list[str]:
 def _index(url: str, prefix: str, start: int, map_inner: Callable[..., Any] = map) -> Index:
     """The keys and spans of the archive at `start`, and of the archives inside it."""
     try:
-        with paths.refusing(url):
+        with files.refusing(url):
             found = files.retry(lambda: _scan(url, prefix, start), url)
     except ValueError as error:
-        raise paths.refusal(url, f"truncated, damaged or compressed tar: {error}") from None
+        raise files.refusal(url, f"truncated, damaged or compressed tar: {error}") from None
     inner = [(key, offset) for key, offset, _ in found if key[-4:].lower() == ".tar"]
     indices = map_inner(lambda archive: _index(url, *archive), inner)
     keys: list[str] = []
@@ -109,6 +109,6 @@ def _scan(url: str, prefix: str, start: int) -> list[tuple[str, int, int]]:
         for name, offset, size in tar_headers.members(file, start):
             if name.lower().endswith(_WANTED):
                 name = posixpath.normpath(name).lstrip("/")
-                if not paths.is_hidden(name):
+                if not files.is_hidden(name):
                     found.append((f"{prefix}/{name}", offset, size))
     return found

@@ -19,7 +19,7 @@ RUNS = "runs"  # a group with one member per run; its metadata is the last thing
 
 LIST_ARRAYS = ("keys", "key_hashes", "entries")
 
-_MOST_PROPOSALS = 32768
+_MAX_PROPOSALS = 32768
 _LIST_BLOCK = 256
 
 
@@ -129,7 +129,7 @@ def _arrays(count: int, shard_size: int, key_width: int, top_k: int | None) -> d
     def per_image(name: str, dtype: str, width: int, chunk_width: int) -> Array:
         return Array(name, dtype, _round_up(width, chunk_width), shard_size, 1, chunk_width)
 
-    most = min(top_k or _MOST_PROPOSALS, _MOST_PROPOSALS)
+    most = min(top_k or _MAX_PROPOSALS, _MAX_PROPOSALS)
     bits_width = min(most * 4096, 2**24)  # 4,096 bytes are 32,768 superpixels
     arrays = [
         whole_list("keys", "<u1", key_width, _LIST_BLOCK),

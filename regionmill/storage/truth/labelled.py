@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regionmill.storage import images, paths
+from regionmill.storage import files, images
 from regionmill.storage.files import Location
 from regionmill.storage.sources import Source, open_source
 from regionmill.storage.truth.labels import Label
@@ -42,10 +42,10 @@ class Labelled:
         key = self.source.keys[position]
         url = self.source.origin.url(key)
         try:
-            with paths.refusing(url):
+            with files.refusing(url):
                 pixels, exif = images.decode(self.source.read(position), "stored")
         except images.BadImage as error:
-            raise paths.refusal(url, error) from None
+            raise files.refusal(url, error) from None
         objects, orientation = label.load().fitted(key, (pixels.shape[0], pixels.shape[1]), exif)
         if orientation == "upright":
             pixels = images.turn_upright(pixels, exif)
@@ -62,9 +62,9 @@ def labelled(
     """The images of a source that have masks. A VOC root or a COCO file is its own truth."""
     listed = open_source(source, split=split, images=images)
     if truth is None and not listed.origin.annotated:
-        raise paths.refusal(os.fspath(source), "is no VOC root or COCO file, so name its truth")
+        raise files.refusal(os.fspath(source), "is no VOC root or COCO file, so name its truth")
     opened = open_truth(source if truth is None else truth, split=split)
     if not opened.has_masks:
-        raise paths.refusal(opened.url, "has boxes only, and training needs masks")
+        raise files.refusal(opened.url, "has boxes only, and training needs masks")
     labels = match(opened, listed.keys).labels(0, len(listed))
     return Labelled(listed, [(i, label) for i, label in enumerate(labels) if label is not None])

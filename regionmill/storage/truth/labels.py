@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from regionmill.regions.overlap import Patch
-from regionmill.storage import coco, coco_masks, images, paths, voc
+from regionmill.storage import coco, coco_masks, files, images, voc
 from regionmill.storage.truth import mask_files
 from regionmill.storage.truth.objects import Objects, Size
 
@@ -50,7 +50,7 @@ class MaskLabel:
     xml: str | None = None
 
     def size(self) -> Size | None:
-        return images.size_in_header(paths.read(self.url))
+        return images.size_in_header(files.read_or_refuse(self.url))
 
     def load(self) -> Objects:
         size, patches, void = mask_files.read(self.url, always_void=self.in_voc_root)
@@ -59,7 +59,7 @@ class MaskLabel:
             listed = voc.read_xml(self.xml).objects
             if max(patches) > len(listed):
                 cause = f"lists {len(listed)} objects, but its mask has an instance {max(patches)}"
-                raise paths.refusal(self.xml, cause)
+                raise files.refusal(self.xml, cause)
             classes = [listed[instance - 1].name for instance in patches]
             difficult = [listed[instance - 1].difficult for instance in patches]
         return Objects(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from regionmill.storage import coco, files, paths, voc
+from regionmill.storage import coco, files, voc
 from regionmill.storage.truth.labels import UNNAMED, CocoLabel, Label, MaskLabel, XmlLabel
 
 
@@ -28,18 +28,18 @@ class Truth:
 def open_truth(location: str | os.PathLike[str], *, split: str | None = None) -> Truth:
     """Index the truth at a path or URL. `split` chooses among a VOC root's images."""
     url = files.normalize(location)
-    if paths.is_folder(url):
+    if files.is_folder(url):
         truth = _voc(url, split) if voc.is_root(url) else _folder(url)
     else:
         truth = _coco(url)
     if not truth.names:
-        raise paths.refusal(url, "no truth found: expected a VOC root, mask PNGs or XML files")
+        raise files.refusal(url, "no truth found: expected a VOC root, mask PNGs or XML files")
     return truth
 
 
 def _by_stem(folder: str, extension: str) -> dict[str, str]:
     """For each such file, its path without the extension, and the extension as it is spelled."""
-    names = paths.walk(folder, {extension}) if paths.is_folder(folder) else []
+    names = files.walk(folder, {extension}) if files.is_folder(folder) else []
     return {name[: -len(extension)]: sys.intern(name[-len(extension) :]) for name in names}
 
 
@@ -76,7 +76,7 @@ def _folder(root: str) -> Truth:
 def _coco(url: str) -> Truth:
     images, annotations, categories = coco.read_dataset(url)
     if not annotations:
-        raise paths.refusal(url, 'no truth found: it has no "annotations"')
+        raise files.refusal(url, 'no truth found: it has no "annotations"')
     by_image: dict[coco.Id, list[dict[str, Any]]] = {image.id: [] for image in images}
     with coco.naming_bad_fields(url, "an annotation"):
         objects = [entry for entry in annotations if not coco.is_set(entry, "iscrowd")]
@@ -87,13 +87,13 @@ def _coco(url: str) -> Truth:
                 by_image[image_id].append(entry)
     matched = [entry for listed in by_image.values() for entry in listed]
     if objects and not matched:
-        raise paths.refusal(url, "no annotation has the image_id of one of its images")
+        raise files.refusal(url, "no annotation has the image_id of one of its images")
     unmasked = [entry for entry in matched if not entry.get("segmentation")]
     has_masks = not unmasked
     if 0 < len(unmasked) < len(matched):
         cause = f"{len(unmasked):,} of {len(matched):,} annotations have no segmentation"
         example = f"such as one of the image {unmasked[0]['image_id']}"
-        raise paths.refusal(url, f"{cause}, {example}; give one to all, or to none")
+        raise files.refusal(url, f"{cause}, {example}; give one to all, or to none")
 
     def label(index: int) -> Label:
         entries = by_image[images[index].id]

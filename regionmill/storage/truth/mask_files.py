@@ -9,11 +9,11 @@ from PIL import Image
 
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.overlap import Patch
-from regionmill.storage import images, paths
+from regionmill.storage import files, images
 
 VOID = 255
-_MOST_IDS = 2**16 - 1
-_MOST_SPECKS = 32
+_MAX_IDS = 2**16 - 1
+_MAX_SPECKS = 32
 
 
 class Instances(NamedTuple):
@@ -25,16 +25,16 @@ class Instances(NamedTuple):
 def read(url: str, *, always_void: bool = False) -> Instances:
     """255 is void beside ids that count from 1, and else an object, as in a binary mask."""
     try:
-        with images.opened(paths.read(url)) as image:
+        with images.opened(files.read_or_refuse(url)) as image:
             ids, has_palette = _values(image), image.mode == "P"
     except images.BadImage as error:
-        raise paths.refusal(url, error) from None
+        raise files.refusal(url, error) from None
     eight_bit = ids.dtype == np.uint8
-    if not eight_bit and not 0 <= ids.min() <= ids.max() <= _MOST_IDS:
+    if not eight_bit and not 0 <= ids.min() <= ids.max() <= _MAX_IDS:
         ranks = np.unique(np.append(np.maximum(ids, 0), 0), return_inverse=True)[1]
         ids = ranks[:-1].reshape(ids.shape)
-        if ids.max() > _MOST_IDS:
-            raise paths.refusal(url, f"not a mask of instances: it has over {_MOST_IDS:,} values")
+        if ids.max() > _MAX_IDS:
+            raise files.refusal(url, f"not a mask of instances: it has over {_MAX_IDS:,} values")
     boxes, void = _boxes(ids), None
     if eight_bit and VOID in boxes:
         if not (always_void or has_palette) and _has_soft_edges(ids, boxes):
@@ -45,11 +45,11 @@ def read(url: str, *, always_void: bool = False) -> Instances:
         ):
             void = ids == VOID
             del boxes[VOID]
-    if len(boxes) > _MOST_SPECKS:
+    if len(boxes) > _MAX_SPECKS:
         solid = np.count_nonzero(np.bincount(ids[_flat(ids)])[1:])
-        if len(boxes) - solid > max(int(solid), _MOST_SPECKS):
+        if len(boxes) - solid > max(int(solid), _MAX_SPECKS):
             cause = f"most of its {len(boxes):,} values are specks, as in a photo or a blurred mask"
-            raise paths.refusal(url, f"not a mask of instances: {cause}")
+            raise files.refusal(url, f"not a mask of instances: {cause}")
     patches = {i: Patch(y0, x0, ids[y0:y1, x0:x1] == i) for i, (x0, y0, x1, y1) in boxes.items()}
     return Instances((ids.shape[0], ids.shape[1]), patches, void)
 

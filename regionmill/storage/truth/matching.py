@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regionmill.storage import images, paths
+from regionmill.storage import files, images
 from regionmill.storage.sources import Source
 from regionmill.storage.truth import checking
 from regionmill.storage.truth.labels import Label
@@ -44,7 +44,7 @@ def match(truth: Truth, keys: Sequence[str]) -> Matching:
         fits = names.fitting(key)
         if len(fits) > 1:
             one, other = (truth.names[index] for index, _ in fits[:2])
-            raise paths.refusal(truth.url, f"both {one} and {other} could be the truth of {key}")
+            raise files.refusal(truth.url, f"both {one} and {other} could be the truth of {key}")
         for index, fit in fits:
             if fit > best_fit[index]:
                 best_fit[index], owner[index], rival[index] = fit, position, -1
@@ -53,11 +53,11 @@ def match(truth: Truth, keys: Sequence[str]) -> Matching:
     if rival.max() >= 0:
         index = int(rival.argmax())
         both = f"{keys[int(owner[index])]} and {keys[int(rival[index])]}"
-        raise paths.refusal(truth.url, f"{truth.names[index]} could be the truth of both {both}")
+        raise files.refusal(truth.url, f"{truth.names[index]} could be the truth of both {both}")
     claimed = np.flatnonzero(owner >= 0)
     if len(claimed) == 0:
         cause = f"matches no image: it has names like {truth.names[0]}, the images like {keys[0]}"
-        raise paths.refusal(truth.url, cause)
+        raise files.refusal(truth.url, cause)
     indices = np.full(len(keys), -1, np.int64)
     indices[owner[claimed]] = claimed
     return Matching(truth, indices)
@@ -78,7 +78,7 @@ class _Names:
             "/".join(_parts(names[index])) + ending: index
             for indices in self.recurring.values()
             for index in indices
-            for ending in (paths.extension(names[index]), "")
+            for ending in (files.extension(names[index]), "")
         }
 
     def fitting(self, key: str) -> list[tuple[int, int]]:
@@ -88,7 +88,7 @@ class _Names:
             return []
         candidates = [self.first[parts[-1]]]
         if parts[-1] in self.recurring:
-            endings = (paths.extension(key), "")
+            endings = (files.extension(key), "")
             tails = ("/".join(parts[i:]) + ending for i in range(len(parts)) for ending in endings)
             exact = ([self.by_path[tail]] for tail in tails if tail in self.by_path)
             candidates = next(exact, self.recurring[parts[-1]])

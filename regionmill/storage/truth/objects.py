@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regionmill.regions.overlap import Patch
-from regionmill.storage import paths
+from regionmill.storage import files
 
 Size = tuple[int, int]
 
@@ -31,7 +31,7 @@ class Objects:
     def mask(self, index: int) -> np.ndarray:
         """One object as bool (H, W)."""
         if self.patches is None or self.size is None:
-            raise paths.refusal(self.origin, "has boxes only, and masks are needed")
+            raise files.refusal(self.origin, "has boxes only, and masks are needed")
         top, left, pixels = self.patches[index]
         mask = np.zeros(self.size, bool)
         mask[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
@@ -58,7 +58,7 @@ class Objects:
             boxes = self.boxes * (x_scale, y_scale, x_scale, y_scale)
             areas = self.areas * x_scale * y_scale
             return replace(self, size=(height, width), boxes=boxes, areas=areas), "stored"
-        raise paths.refusal(
+        raise files.refusal(
             self.origin,
             f"the truth's size is {self.size[1]}x{self.size[0]}, "
             f"but the image {key} is {width}x{height}",

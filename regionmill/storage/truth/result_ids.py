@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from regionmill.storage import coco, paths
+from regionmill.storage import coco, files
 from regionmill.storage.truth.listing import Truth
 from regionmill.storage.truth.matching import match
 
@@ -35,9 +35,9 @@ def identify(
         if 0 not in ids and not spelled.keys().isdisjoint(ids):
             return spelled
         cause = f"its image ids are neither names nor positions of the {len(places):,} in the truth"
-        raise paths.refusal(url, cause)
+        raise files.refusal(url, cause)
     if truth.places is None and len(ids) < len(places):
         cause = f"its image ids are positions, but only {len(ids):,} of the truth's {len(places):,}"
-        raise paths.refusal(url, f"{cause}; give the --split, or use file names as ids")
+        raise files.refusal(url, f"{cause}; give the --split, or use file names as ids")
     index_of = {name: index for index, name in enumerate(truth.names)}
     return {place: index_of[name] for place, name in enumerate(places) if name in index_of}

@@ -9,7 +9,7 @@ from regionmill.tasks.merging import Hierarchy, merge
 
 SIMILARITY = 0.8  # refinement ends at the first merge of a less similar pair
 SMALL = 0.0007  # regions under this share of the image merge first
-MOST_NODES = 200  # refinement goes on until no more are left, which bounds the time of the cuts
+MAX_NODES = 200  # refinement goes on until no more are left, which bounds the time of the cuts
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Refined:
 
 
 def refine(
-    labels: np.ndarray, counts: np.ndarray, similarity: float = SIMILARITY, most: int = MOST_NODES
+    labels: np.ndarray, counts: np.ndarray, similarity: float = SIMILARITY, most: int = MAX_NODES
 ) -> Refined:
     """Merge superpixels while they are much alike (section 3.2)."""
     graph, _ = adjacency(labels)

@@ -10,7 +10,7 @@ from regionmill.tasks.recipe import Model
 from regionmill.tasks.superpixels import blur, felzenszwalb, to_lab
 
 STRIDE = 32  # of the contour network's coarsest level
-MOST_SUPERPIXELS = 1200
+MAX_SUPERPIXELS = 1200
 K, BARRIER = 20, 16  # in Lab units: FH's scale, and the height of a certain contour
 
 
@@ -36,5 +36,5 @@ def superpixels(image: np.ndarray, model: Model) -> Oversegmentation:
     lab = blur(to_lab(image), 0.7)
     barriers = BARRIER * (contours[..., 0] + contours[..., 1])
     min_area = max(height * width // 9000, 3)
-    labels = felzenszwalb(lab, K, min_area, MOST_SUPERPIXELS, barriers)
+    labels = felzenszwalb(lab, K, min_area, MAX_SUPERPIXELS, barriers)
     return Oversegmentation(labels, lab, contours, features[0])

@@ -8,7 +8,7 @@ import onnxruntime
 from regionmill.errors import RegionmillError
 from regionmill.tasks.recipe import Model
 
-_MOST_SESSIONS = 16
+_MAX_SESSIONS = 16
 _sessions: dict[tuple[str, str], onnxruntime.InferenceSession] = {}
 _lock = threading.Lock()
 
@@ -25,7 +25,7 @@ def _session(model: Model, name: str) -> onnxruntime.InferenceSession:
         if key not in _sessions:
             if name not in model.arrays:
                 raise RegionmillError(f"this {model.method} model has no network {name!r}")
-            if len(_sessions) >= _MOST_SESSIONS:
+            if len(_sessions) >= _MAX_SESSIONS:
                 del _sessions[next(iter(_sessions))]
             onnxruntime.disable_telemetry_events()
             options = onnxruntime.SessionOptions()

@@ -9,8 +9,8 @@ from regionmill.tasks.cuts import components
 from regionmill.tasks.multicue.energy import Cues
 
 # These bound the time on a mosaic, which falls into far more pieces than a photo does.
-MOST_PIECES = 80_000  # copies included; later seeds are left out
-MOST_REGIONS = 1500
+MAX_PIECES = 80_000  # copies included; later seeds are left out
+MAX_REGIONS = 1500
 
 
 class Candidates(NamedTuple):
@@ -30,12 +30,12 @@ def candidates(cues: Cues, lambdas: np.ndarray) -> Candidates:
         pieces, origins = components(cues.graph.edges, np.vstack([row <= levels, row == levels]))
         found.append(pieces)
         kinds.append(2 * (origins >= len(levels)) + (energy > 0))
-        if sum(map(len, found)) > MOST_PIECES:
+        if sum(map(len, found)) > MAX_PIECES:
             break
     bits = np.vstack(found)
     keys = sums(bits, np.random.PCG64(0).random_raw(len(cues.graph)))  # sort faster than bits
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
     slots = 4 * copies + np.concatenate(kinds)
     votes = np.bincount(slots, minlength=4 * len(firsts)).reshape(-1, 4)
-    kept = np.argsort(-votes.sum(axis=1), kind="stable")[:MOST_REGIONS]
+    kept = np.argsort(-votes.sum(axis=1), kind="stable")[:MAX_REGIONS]
     return Candidates(bits[firsts[kept]], votes[kept])

@@ -10,7 +10,7 @@ from regionmill.tasks.multicue.layer import Layer
 from regionmill.tasks.multicue.network import predict
 from regionmill.tasks.recipe import Model
 
-LEAST_SLOPE = 0.5  # CIELAB units a pixel
+MIN_SLOPE = 0.5  # CIELAB units a pixel
 WINDOWS = (3, 7, 15)  # sides, at half size, of the squares that are compared across a ridge
 FEATURES = 7 + 5 * len(WINDOWS)
 
@@ -33,7 +33,7 @@ def ridges(layer: Layer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The ridge pixels' flat indices, a map of their normals, and their features."""
     steps = 64  # Canny takes whole numbers
     dx, dy = (cv2.merge(list((axis * steps).astype(np.int16))) for axis in layer.gradients)
-    least = LEAST_SLOPE * steps
+    least = MIN_SLOPE * steps
     places = np.flatnonzero(cv2.Canny(dx, dy, least, least, L2gradient=True).view(bool))
     halved = _halved(layer.smooth, layer.gradients)
     means = np.stack([cv2.blur(halved, (side, side)) for side in WINDOWS])

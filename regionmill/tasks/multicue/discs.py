@@ -9,7 +9,7 @@ from regionmill.jit import kernel
 from regionmill.tasks.adjacency import adjacency, histograms, pool
 from regionmill.tasks.multicue.appearance import Histograms, normalised
 from regionmill.tasks.multicue.contours import Contours
-from regionmill.tasks.multicue.layer import LEAST_SIZE, Layer, ellipses, moments
+from regionmill.tasks.multicue.layer import MIN_SIZE, Layer, ellipses, moments
 from regionmill.tasks.superpixels import slic
 
 SCALES = (25, 50, 100, 200, 400)  # discs an image
@@ -40,7 +40,7 @@ def discs(layer: Layer, looks: Histograms, contours: Contours) -> list[Discs]:
     lab, fine = (np.ascontiguousarray(plane[sample]) for plane in (layer.smooth, layer.labels))
     scales = []
     for count in SCALES:
-        size = max(LEAST_SIZE, (fine.size / count) ** 0.5)
+        size = max(MIN_SIZE, (fine.size / count) ** 0.5)
         labels = slic(lab, size, COMPACTNESS)
         graph, _ = adjacency(labels)
         sums = moments(labels, len(graph)) * [1, stride, stride, *[stride**2] * 3]

@@ -10,7 +10,7 @@ from regionmill.tasks.adjacency import Adjacency, Cracks, adjacency
 from regionmill.tasks.superpixels import blur, slic, to_lab
 
 SUPERPIXELS = 1000
-LEAST_SIZE = 4  # pixels across
+MIN_SIZE = 4  # pixels across
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def superpixels(image: np.ndarray) -> Layer:
     for channel, plane in enumerate(smooth):
         for axis in range(2):
             cv2.Sobel(plane, -1, 1 - axis, axis, gradients[axis, channel], ksize=1, scale=0.5)
-    labels = slic(lab, max(LEAST_SIZE, (lab[0].size / SUPERPIXELS) ** 0.5))
+    labels = slic(lab, max(MIN_SIZE, (lab[0].size / SUPERPIXELS) ** 0.5))
     graph, cracks = adjacency(labels)
     return Layer(lab, smooth, gradients, labels, graph, cracks, moments(labels, len(graph)))
 

@@ -9,7 +9,7 @@ from regionmill.tasks.multicue.layer import Layer
 
 COMPONENTS = 5
 ROUNDS = 8
-LEAST_VARIANCE = 16.0  # added to each channel's, in squared levels of 0 to 255
+MIN_VARIANCE = 16.0  # added to each channel's, in squared levels of 0 to 255
 CLIP = 8.0  # of a pixel's mean log-likelihood ratio
 
 
@@ -33,7 +33,7 @@ def mixture(moments: np.ndarray) -> np.ndarray:
         totals = (shares * areas) @ means
         weights = totals[:, 0]
         gaussians = (totals / weights[:, None]).reshape(-1, 4, 4)
-        gaussians += np.diag([0, *[LEAST_VARIANCE] * 3])
+        gaussians += np.diag([0, *[MIN_VARIANCE] * 3])
         # In homogeneous form, the inverse gives one more than the squared Mahalanobis distance.
         distances = np.linalg.inv(gaussians).reshape(-1, 16) @ means.T
         likelihoods = -(distances + np.linalg.slogdet(gaussians)[1][:, None]) / 2

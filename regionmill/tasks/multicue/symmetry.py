@@ -15,8 +15,8 @@ TAU = 0.75  # the share of a superpixel that a part must cover
 LINK_COST = 0.5  # a link adds its affinity less this to a chain's worth
 BEND_COST = 0.5  # times one less the cosine of a turn
 # Four turns of under 45 degrees cannot bring a chain back to a disc that it has passed.
-MOST_LINKS = 5
-LEAST_COSINE = 0.5**0.5
+MAX_LINKS = 5
+MIN_COSINE = 0.5**0.5
 
 
 class Parts(NamedTuple):
@@ -72,7 +72,7 @@ def _chains(
             sources[step], headings[step, 0], headings[step, 1] = disc, dx / length, dy / length
     owners, means = np.full(len(centres), -1, np.int32), np.empty(len(centres), np.float32)
     # worth[k, s] is that of the best chain of k + 1 links that ends with step s.
-    worth, before = np.empty((MOST_LINKS, count)), np.empty((MOST_LINKS, count), np.uint32)
+    worth, before = np.empty((MAX_LINKS, count)), np.empty((MAX_LINKS, count), np.uint32)
     found = 0
     while True:
         worth[:] = 0  # a chain worth nothing is the start of no best chain
@@ -80,18 +80,18 @@ def _chains(
             if owners[sources[step]] < 0 and owners[neighbours[step]] < 0:
                 worth[0, step] = affinities[via[step]] - LINK_COST
         best, last, end = 0.0, 0, 0
-        for k in range(MOST_LINKS):
+        for k in range(MAX_LINKS):
             for step in range(count):
                 if worth[k, step] <= 0:
                     continue
                 if worth[k, step] > best:
                     best, last, end = worth[k, step], k, step
-                if k + 1 == MOST_LINKS:
+                if k + 1 == MAX_LINKS:
                     continue
                 for onward in range(starts[neighbours[step]], starts[neighbours[step] + 1]):
                     cosine = headings[step, 0] * headings[onward, 0]
                     cosine += headings[step, 1] * headings[onward, 1]
-                    if cosine > LEAST_COSINE and owners[neighbours[onward]] < 0:
+                    if cosine > MIN_COSINE and owners[neighbours[onward]] < 0:
                         total = worth[k, step] + worth[0, onward] - BEND_COST * (1 - cosine)
                         if total > worth[k + 1, onward]:
                             worth[k + 1, onward], before[k + 1, onward] = total, step

@@ -128,7 +128,7 @@ def test_passing_faults_are_retried_and_never_blamed_on_an_image(
     def read_unless_faulty(origin, key, *args):
         if faults.get(key):
             faults[key] -= 1
-            raise files.PassingFault(f"{key}: keeps failing: 503")
+            raise files.TransientError(f"{key}: keeps failing: 503")
         return read(origin, key, *args)
 
     monkeypatch.setattr(Origin, "read", read_unless_faulty)

@@ -15,13 +15,13 @@ from pycocotools import mask as coco_mask
 import regionmill
 from regionmill import cli
 from regionmill.errors import RegionmillError
+from regionmill.methods import METHODS
 from regionmill.pipeline.counts import Counts
 from regionmill.pipeline.evaluate import evaluate
 from regionmill.pipeline.execution import shard_size
 from regionmill.pipeline.status import describe, status
 from regionmill.pipeline.summary import Summary, TooManyFailed
 from regionmill.proposer import Proposer
-from regionmill.settings import METHODS
 from regionmill.storage.sources import tar_headers
 from regionmill.storage.store.reader import NoProposals
 from tests.helpers import scene

@@ -1,0 +1,1 @@
+"""`regionmill demo`: the whole pipeline on images that need no download."""

@@ -1,0 +1,1 @@
+"""Recall and precision, of a store or of a results file."""

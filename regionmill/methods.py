@@ -1,0 +1,63 @@
+"""The registry of methods: all that the rest of the package knows about each one."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Literal
+
+MethodName = Literal["fast", "deep", "gls", "multicue"]
+
+DEFAULT_RESOLUTION = 512
+MIN_RESOLUTION = 64
+
+
+@dataclass(frozen=True)
+class Method:
+    """What a method is made of, and what it can do.
+
+    Attributes
+    ----------
+    package : str
+        Its folder under `tasks` and under `training`. Its `train` command is the module
+        `cli.train_<package>`.
+    max_shard_size : int
+        The images in about a minute's work at the default resolution.
+    max_resolution : int
+        The highest `resolution` that it searches at.
+    options : tuple of str
+        The fields of `Settings` that only this method takes.
+    predicts_iou : bool
+        Whether it predicts each proposal's IoU, which picking whole objects also needs.
+    """
+
+    package: str
+    max_shard_size: int
+    max_resolution: int
+    options: tuple[str, ...] = ()
+    predicts_iou: bool = True
+
+    @property
+    def module(self) -> ModuleType:
+        """The module that holds the method's `recipe` and `VERSION`, imported on first use."""
+        return import_module(f"regionmill.tasks.{self.package}.recipe")
+
+    def shard_size_at(self, resolution: int) -> int:
+        """Return the images in about a minute's work. Time grows with the pixels searched."""
+        cost = max(resolution / DEFAULT_RESOLUTION, 1) ** 2
+        return max(int(self.max_shard_size / cost), 1)
+
+
+METHODS = {
+    "fast": Method("learned", max_shard_size=256, max_resolution=3072),
+    "deep": Method("learned", max_shard_size=192, max_resolution=3072),
+    "gls": Method(
+        "gls",
+        max_shard_size=256,
+        max_resolution=1024,
+        options=("superpixels", "triplets"),
+        predicts_iou=False,
+    ),
+    "multicue": Method(
+        "multicue", max_shard_size=144, max_resolution=1024, options=("color_seeds",)
+    ),
+}

@@ -1,0 +1,127 @@
+"""Gather what the report shows, and fill in its template."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from regionmill import __version__
+from regionmill.errors import RegionmillError
+from regionmill.evaluation import recall
+from regionmill.evaluation.table import METRICS, notes
+from regionmill.pipeline.evaluate import measure_all
+from regionmill.report import charts
+from regionmill.report.pictures import Pictures
+from regionmill.settings import Settings
+from regionmill.storage import files
+from regionmill.storage.files import Location
+from regionmill.storage.store.reader import Store
+from regionmill.storage.store.records import Status
+from regionmill.storage.truth import open_truth
+
+# With the pictures' own budget, these keep the page under 20 MB for a store of any size.
+MAX_FAILURES, MAX_CLASSES, MAX_COMPARED = 500, 1000, 7
+
+
+def write_report(
+    store: Location,
+    out: Location,
+    *,
+    truth: Location | None = None,
+    split: str | None = None,
+    skip_difficult: bool = False,
+    compare: Sequence[Location] = (),
+    root: Location | None = None,
+    workers: int | None = None,
+) -> int:
+    """Write the page, and return its size in bytes."""
+    out = files.normalize(out)
+    if files.extension(out) not in (".html", ".htm"):
+        raise files.refusal(out, "the report is a web page, so end its name with .html")
+    if compare and truth is None:
+        raise RegionmillError("--compare plots recall, so it needs --truth")
+    if len(compare) > MAX_COMPARED:
+        raise RegionmillError(f"a report compares at most {MAX_COMPARED} others")
+    opened = Store(store, root)
+    statuses = opened.statuses()
+    pictures = Pictures(opened)
+    context = _overview(opened, statuses)
+    if truth is not None:
+        labels = open_truth(truth, split=split)
+        urls = [opened.url, *map(files.normalize, compare)]
+        tallies = [measure_all(url, labels, skip_difficult, workers) for url in urls]
+        context["recall"] = _recall(_short_names(urls), tallies)
+        context["truth"] = files.redact(posixpath.basename(labels.url))
+        context["misses"] = pictures.misses(tallies[0].worst, labels)
+    context["gallery"] = pictures.gallery(np.flatnonzero(statuses == Status.OK))
+    context["unshown"] = pictures.first_error
+    page = _template().render(context).encode(errors="replace")
+    files.write(out, page)
+    return len(page)
+
+
+def _overview(store: Store, statuses: np.ndarray) -> dict[str, Any]:
+    failed = np.flatnonzero(statuses > Status.OK)
+    listed = np.zeros_like(statuses)  # only these shards' causes are read
+    listed[failed[:MAX_FAILURES]] = Status.BAD
+    defaults = Settings().as_dict()
+    return {
+        "version": __version__,
+        "name": _short_names([store.url])[0],
+        "settings": {
+            name: "all" if name == "top_k" and value is None else value
+            for name, value in store.settings.items()
+            if name in ("method", "top_k", "orientation") or value != defaults.get(name)
+        },
+        "total": len(store),
+        "done": int(np.count_nonzero(statuses == Status.OK)),
+        "remaining": int(np.count_nonzero(statuses == Status.PENDING)),
+        "failed": len(failed),
+        "failure_kinds": Counter(Status(s).name.lower() for s in statuses[failed].tolist()),
+        "failures": list(store.failures(listed).items())[:MAX_FAILURES],
+        "stages": store.stage_seconds(),
+    }
+
+
+def _recall(names: list[str], tallies: list[recall.Tally]) -> dict[str, Any]:
+    figures = [tally.as_dict() for tally in tallies]
+    classes = figures[0]["by_class"]
+    commonest = sorted(classes, key=lambda name: -classes[name]["objects"])
+    return {
+        "names": names,
+        "figures": figures,
+        "notes": [notes(one) for one in figures],
+        "comparable": len({(one["objects"], one["images"]) for one in figures}) == 1,
+        "kinds": tallies[0].kinds,
+        "charts": {kind: charts.recall_charts(tallies, kind) for kind in tallies[0].kinds},
+        "budgets": [str(budget) for budget in recall.REPORTED],
+        "metrics": METRICS,
+        "groups": {"size": list(figures[0]["by_size"]), "class": commonest[:MAX_CLASSES]},
+    }
+
+
+def _short_names(urls: list[str]) -> list[str]:
+    """The last part of each path, or as many parts as tell them apart."""
+    parts = [files.redact(url).split("/") for url in urls]
+    for count in range(1, max(map(len, parts)) + 1):
+        names = ["/".join(path[-count:]) for path in parts]
+        if len(set(names)) == len(set(urls)):
+            break
+    return names
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["whole"] = "{:,.0f}".format
+    environment.filters["figure"] = "{:.3f}".format
+    return environment.get_template("page.html")
