@@ -2,38 +2,77 @@ import os
 import subprocess
 import sys
 
-import numba.core.caching
-
-from regionmill.jit import kernel
+import pytest
 
 PROGRAM = """
 import sys
 import numpy as np
-from regionmill.jit import kernel
+from regionmill.jit import kernel, popcount, trailing_zeros
 
 @kernel
 def first(values):
-    return values[0]
+    word = np.uint64(values[0])
+    return popcount(word), trailing_zeros(word), trailing_zeros(np.uint64(0))
 
-assert all(first(np.array([7], dtype)) == 7 for dtype in sys.argv[1:])
-print(sum(first.stats.cache_hits.values()))
+assert all(first(np.array([56], dtype)) == (3, 3, 64) for dtype in sys.argv[1:])
+print(sum(first.stats.cache_hits.values()) if hasattr(first, "stats") else "plain Python")
 """
 
 
-def test_processes_that_compile_at_once_leave_a_sound_cache(tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, tmp_path / "program.py"]
-    env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    dtypes = ["int8", "float32", "int64", "float64"]
-    racers = [subprocess.Popen([*command, dtype], env=env) for dtype in dtypes]
-    assert [racer.wait() for racer in racers] == [0] * 4
-    assert len(list(tmp_path.rglob("*.nbc"))) == 4  # none wrote over another's code
-    assert int(subprocess.check_output([*command, *dtypes], env=env)) >= 1
+@pytest.fixture
+def start(tmp_path):
+    """Start a process that calls one kernel with each of some types, and prints its cache hits."""
+
+    def start(*dtypes, prelude="", **variables):
+        program = tmp_path / "program.py"
+        if not program.exists():
+            program.write_text(prelude + PROGRAM)
+        env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache"), **variables}
+        command = [sys.executable, "-B", program, *dtypes]
+        return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+
+    return start
 
 
-def test_a_kernel_runs_with_nowhere_to_cache(monkeypatch):
-    def unwritable(_self):
-        raise PermissionError
+def output(process):
+    text = process.communicate()[0]
+    assert process.returncode == 0
+    return text.strip()
 
-    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", unwritable)
-    assert kernel(lambda x: x + 1)(1) == 2
+
+def test_processes_that_compile_at_once_leave_a_sound_cache(start):
+    dtypes = ["int8", "float32", "int64"]
+    racers = [start(dtype) for dtype in dtypes]
+    assert [output(racer) for racer in racers] == ["0"] * 3
+    assert output(start(*dtypes)) == "3"
+
+
+def test_damage_costs_one_compilation(start, tmp_path):
+    dtypes = ["int8", "int16", "int32", "int64"]
+    output(start(*dtypes))
+    indices, codes = (sorted(tmp_path.rglob(pattern)) for pattern in ("*.nbi", "*.nbc"))
+    indices[0].write_bytes(b"")
+    codes[1].write_bytes(codes[1].read_bytes()[:100])
+    whole = codes[2].read_bytes()
+    codes[2].write_bytes(whole[:500] + b"\xcc" * 200 + whole[700:])  # still a valid pickle
+    assert output(start(*dtypes)) == "1"
+    assert output(start(*dtypes)) == "4"
+
+
+def test_a_kernel_runs_with_nowhere_to_cache(start, tmp_path):
+    for name in ("cache", "__pycache__", "home"):
+        (tmp_path / name).touch()  # a file where each folder would be
+    home = str(tmp_path / "home")
+    assert output(start("int8", HOME=home, XDG_CACHE_HOME=home)) == "0"
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_kernel_runs_when_its_code_cannot_be_saved(start, tmp_path):
+    pytest.importorskip("resource")
+    small_files = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    assert output(start("int8", prelude=small_files)) == "0"
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_kernels_run_as_plain_python(start):
+    assert output(start("int8", NUMBA_DISABLE_JIT="1")) == "plain Python"

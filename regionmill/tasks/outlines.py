@@ -1,16 +1,28 @@
-"""Sums along the outlines of regions."""
+"""Sums over the edges of regions: those on the outline, and those inside."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from regionmill.jit import kernel
+from regionmill.jit import kernel, trailing_zeros
 from regionmill.regions.bits import as_words, sums
-from regionmill.tasks.adjacency import Adjacency
+from regionmill.tasks.adjacency import Adjacency, pool
 
 
 def outline_sums(graph: Adjacency, bits: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Add up per-edge `values`, (e,) or (e, m), over the edges that leave each region."""
     return sums(_outlines(as_words(bits), graph.edges, len(graph)).view(np.uint8), values)
+
+
+def inner_sums(
+    graph: Adjacency, bits: np.ndarray, values: np.ndarray, on_outline: np.ndarray
+) -> np.ndarray:
+    """Add up per-edge `values`, none negative, over the edges with both ends in each region.
+
+    `on_outline` is `outline_sums` of the same values. The result is float32, of its shape.
+    """
+    first, second = graph.edges.T
+    around = pool(first, values, len(graph)) + pool(second, values, len(graph))
+    # Summed over a region's nodes, an inner edge counts twice and one on the outline once.
+    return np.maximum(sums(bits, around) - on_outline, 0, dtype=np.float32) / 2
 
 
 @kernel

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
-from skimage.measure import regionprops
 
 from regionmill.models import load_model
 from regionmill.tasks.multicue import seeds, symmetry
@@ -14,9 +13,9 @@ from regionmill.tasks.multicue.appearance import appearance
 from regionmill.tasks.multicue.closure import closure
 from regionmill.tasks.multicue.contours import contours
 from regionmill.tasks.multicue.discs import discs
-from regionmill.tasks.multicue.layer import ellipses, moments, superpixels
+from regionmill.tasks.multicue.layer import superpixels
 from tests.helpers import scene
-from tests.tasks.graphs import random_graph, random_labels
+from tests.tasks.graphs import random_graph
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +25,6 @@ def model():
 
 def shares(layer, mask):
     return np.bincount(layer.labels.ravel(), mask.ravel()) / layer.graph.areas
-
-
-def test_ellipses_are_scikit_images():
-    labels = random_labels(np.random.default_rng(0), 4, (90, 120))
-    for ours, theirs in zip(ellipses(moments(labels, 4)), regionprops(labels + 1), strict=True):
-        axes = theirs.axis_major_length / 2, theirs.axis_minor_length / 2
-        assert ours[:4] == pytest.approx([*np.add(theirs.centroid[::-1], 0.5), *axes], abs=0.05)
 
 
 def test_colour_and_texture_each_see_their_own_difference():

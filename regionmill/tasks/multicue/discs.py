@@ -7,9 +7,10 @@ import numpy as np
 
 from regionmill.jit import kernel
 from regionmill.tasks.adjacency import adjacency, histograms, pool
+from regionmill.tasks.moments import ellipses, position_moments
 from regionmill.tasks.multicue.appearance import Histograms, normalised
 from regionmill.tasks.multicue.contours import Contours
-from regionmill.tasks.multicue.layer import MIN_SIZE, Layer, ellipses, moments
+from regionmill.tasks.multicue.layer import MIN_SIZE, Layer
 from regionmill.tasks.superpixels import slic
 
 SCALES = (25, 50, 100, 200, 400)  # discs an image
@@ -43,7 +44,7 @@ def discs(layer: Layer, looks: Histograms, contours: Contours) -> list[Discs]:
         size = max(MIN_SIZE, (fine.size / count) ** 0.5)
         labels = slic(lab, size, COMPACTNESS)
         graph, _ = adjacency(labels)
-        sums = moments(labels, len(graph)) * [1, stride, stride, *[stride**2] * 3]
+        sums = position_moments(labels, len(graph)) * [1, stride, stride, *[stride**2] * 3]
         shared = histograms(fine, labels, len(layer.graph), len(graph))
         unions = ellipses(sums[graph.edges].sum(axis=1))
         features = np.column_stack(
