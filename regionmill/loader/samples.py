@@ -62,7 +62,9 @@ class Samples:
         reduction = min(window.reduction if window else 1 for window in windows)
         picture = _picture(data, image.record.exif, self.selection.orientation, reduction)
         # Made before any crop, so that a region has the same number in every view.
-        regions = None if self.partition is None else superpixel_regions(proposals, self.partition)
+        regions = None
+        if self.partition is not None:
+            regions = superpixel_regions(proposals.bits, proposals.label_map.areas, self.partition)
 
         def seen_through(window: Window | None) -> Any:
             position = image.entry.position

@@ -64,6 +64,23 @@ class LabelMap:
         """The label of every pixel, uint16 (H, W)."""
         return self.paint(np.arange(self.count, dtype=np.uint16))
 
+    def within(self, box: np.ndarray) -> "LabelMap":
+        """The part inside `box` (x0, y0, x1, y1), which lies on cell edges, as masks' boxes do."""
+        left, right = np.searchsorted(self.x_edges, box[0::2])
+        top, bottom = np.searchsorted(self.y_edges, box[1::2])
+        cells = np.ascontiguousarray(self.cells[top:bottom, left:right])
+        y_edges = self.y_edges[top : bottom + 1] - self.y_edges[top]
+        x_edges = self.x_edges[left : right + 1] - self.x_edges[left]
+        return LabelMap(cells, y_edges, x_edges, self.count)
+
+    def resized(self, side: int) -> "LabelMap":
+        """The map of the picture resized so that its longer side is `side`."""
+        height, width = self.size
+        scale = side / max(height, width)
+        rows = pixel_centres(0, height, max(round(height * scale), 1))
+        cols = pixel_centres(0, width, max(round(width * scale), 1))
+        return self.resampled(rows, cols)
+
     def resampled(self, rows: np.ndarray, cols: np.ndarray) -> "LabelMap":
         """The map of the picture `image[rows][:, cols]`."""
         cell_rows = np.searchsorted(self.y_edges, rows, side="right") - 1
@@ -82,6 +99,11 @@ class LabelMap:
         if flip_cols:
             cells, x_edges = cells[:, ::-1], x_edges[-1] - x_edges[::-1]
         return LabelMap(np.ascontiguousarray(cells), y_edges, x_edges, self.count)
+
+
+def pixel_centres(start: int, stop: int, count: int) -> np.ndarray:
+    """The source pixel under the centre of each of `count` pixels that span `start:stop`."""
+    return start + np.arange(1, 2 * count, 2) * (stop - start) // (2 * count)
 
 
 @kernel

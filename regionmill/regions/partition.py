@@ -1,9 +1,5 @@
 """A partition of the image from overlapping proposals, for DetCon-style training."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -11,28 +7,21 @@ from regionmill.errors import RegionmillError
 from regionmill.jit import kernel
 from regionmill.regions.bits import as_words
 
-if TYPE_CHECKING:
-    from regionmill.regions.proposals import Proposals
-
 MAX_REGIONS = 65536
 _MIN_KEPT = 0.5  # of a proposal's area; below that its region is a sliver left by a near-twin
 _WHOLE_IMAGE = 0.9  # a proposal above this share of the image says no more than region 0 does
 
 
-def partition(proposals: Proposals, n: int) -> np.ndarray:
-    """An (H, W) map of at most `n` regions: uint8 up to 256 regions, else uint16.
+def superpixel_regions(bits: np.ndarray, areas: np.ndarray, n: int) -> np.ndarray:
+    """Give each superpixel one of at most `n` regions: uint8 up to 256 regions, else uint16.
 
+    `bits` has a row for each proposal, and `areas` a number of pixels for each superpixel.
     Proposals become regions 1, 2, ... best first, the smaller on top where two overlap, and 0 is
     the rest. One is passed over if it, or an earlier region, would keep under half of its area.
     """
-    return proposals.label_map.paint(superpixel_regions(proposals, n))
-
-
-def superpixel_regions(proposals: Proposals, n: int) -> np.ndarray:
-    """The region of each superpixel in `partition(proposals, n)`."""
     if not 1 <= n <= MAX_REGIONS:
         raise RegionmillError(f"a partition has 1 to {MAX_REGIONS} regions, not {n}")
-    regions = _claim(as_words(proposals.bits), proposals.label_map.areas, n)
+    regions = _claim(as_words(bits), areas, n)
     return regions.astype(np.uint8 if n <= 256 else np.uint16)
 
 

@@ -1,34 +1,69 @@
 """An image's ranked regions."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, SupportsIndex, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regionmill.errors import RegionmillError
 from regionmill.keywords import with_keywords
 from regionmill.regions import bits as bitsets
-from regionmill.regions import raster
+from regionmill.regions import frames, raster, rle
+from regionmill.regions.crops import Picture, crop, mask_in_box, pixels_of
+from regionmill.regions.exif import Orientation
 from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.objects import pick_objects
+from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.suppression import suppress_boxes, suppress_masks
 
 Shapes = tuple[LabelMap, np.ndarray]
 
+_NOTEBOOK_COUNT, _NOTEBOOK_SIDE = 10, 512
+
+
+class Rle(TypedDict):
+    """A mask in COCO's compressed run-length encoding."""
+
+    size: list[int]  # H, W
+    counts: str
+
 
 class Proposals:
-    """Regions of one image, best first. Each is a set of superpixels; pixels are made on demand.
+    """The regions of one image, best first, as `propose` and a store give them.
 
-    size: the image's (H, W).
-    boxes: int32 (n, 4), x0, y0, x1, y1, half-open, tight on the masks.
-    scores: float32 (n,), strictly falling. They give the order within one image.
-    predicted_iou: float32 (n,), the IoU expected with a real region; NaN for `gls`.
-    objectness: float32 (n,), the confidence that it is a whole object; NaN where not estimated.
+    Each region is a set of superpixels, and its pixels are made on demand. Index it with a slice,
+    indices or a bool array to get a subset.
+
+    Attributes
+    ----------
+    size : (int, int)
+        The image's (H, W).
+    boxes : int32 (n, 4)
+        x0, y0, x1, y1, half-open, tight on the masks.
+    areas : int64 (n,)
+        The number of pixels in each mask.
+    scores : float32 (n,)
+        Strictly falling. They give the order within one image. After `filter(objects=True)` they
+        are confidences, which compare between images.
+    predicted_iou : float32 (n,)
+        The IoU expected with a real region; NaN for `gls`.
+    objectness : float32 (n,)
+        The confidence that the region is a whole object; NaN where the method does not say.
+
+    Examples
+    --------
+    >>> proposals = regionmill.propose("cat.jpg", top_k=100)
+    >>> masks = proposals[proposals.areas > 1000][:10].masks()
     """
 
+    size: tuple[int, int]
+    scores: NDArray[np.float32]
+    predicted_iou: NDArray[np.float32]
+    objectness: NDArray[np.float32]
     _load: Callable[[], Shapes]
 
     def __init__(
@@ -54,12 +89,15 @@ class Proposals:
         predicted_iou: np.ndarray,
         load: Callable[[], Shapes],
         objectness: np.ndarray | None = None,
+        areas: np.ndarray | None = None,
     ) -> "Proposals":
-        """Proposals whose label map and bits come from `load()` when first needed."""
+        """Make proposals whose label map and bits come from `load()` when first needed."""
         self = cls.__new__(cls)
         self.size, self.boxes, self._load = size, boxes, load
         self.scores, self.predicted_iou = scores, predicted_iou
         self.objectness = _or_unknown(objectness, len(scores))
+        if areas is not None:
+            self.areas = np.asarray(areas, np.int64)
         return self
 
     @cached_property
@@ -68,45 +106,127 @@ class Proposals:
 
     @property
     def label_map(self) -> LabelMap:
+        """The superpixels."""
         return self._shapes[0]
 
     @property
-    def bits(self) -> np.ndarray:
+    def bits(self) -> NDArray[np.uint8]:
+        """Which superpixels each region holds: `members`, packed eight to a byte."""
         return self._shapes[1]
 
     @property
-    def members(self) -> np.ndarray:
-        """Bool (n, superpixels)."""
+    def members(self) -> NDArray[np.bool_]:
+        """Which superpixels each region holds: bool (n, superpixels)."""
         return bitsets.unpack(self.bits, self.label_map.count)
 
     @cached_property
-    def boxes(self) -> np.ndarray:
+    def boxes(self) -> NDArray[np.int32]:
+        """Each mask's x0, y0, x1, y1, half-open: int32 (n, 4)."""
         return bitsets.bounds(self.bits, self.label_map.boxes)
 
     @cached_property
-    def areas(self) -> np.ndarray:
-        """Pixels in each mask, int64."""
+    def areas(self) -> NDArray[np.int64]:
+        """The number of pixels in each mask: int64 (n,)."""
         return bitsets.sums(self.bits, self.label_map.areas)
 
-    def mask(self, index: int) -> np.ndarray:
-        """Bool (H, W)."""
-        return self.label_map.paint(bitsets.unpack(self.bits[index], self.label_map.count))
+    def mask(self, index: SupportsIndex) -> NDArray[np.bool_]:
+        """Return the mask of the proposal at `index`: bool (H, W)."""
+        return raster.masks(self.label_map, self.bits[index][None])[0]
 
-    def masks(self) -> np.ndarray:
-        """Bool (n, H, W). That is a byte per pixel per proposal, so slice first."""
+    def masks(self) -> NDArray[np.bool_]:
+        """Return every mask as pixels. Each takes a byte a pixel, so slice first.
+
+        Returns
+        -------
+        bool (n, H, W)
+
+        Raises
+        ------
+        RegionmillError
+            If they cannot fit in the memory that is free.
+
+        Examples
+        --------
+        >>> best = proposals[:10].masks()
+        """
         return raster.masks(*self._shapes)
 
-    def rles(self) -> list[dict[str, Any]]:
-        """COCO run-length encodings, ready for `json.dump` and for pycocotools."""
-        from regionmill.regions.rle import encode
+    def rles(self) -> list[Rle]:
+        """Return every mask as COCO's run-length encoding, without ever making its pixels.
 
-        return [{"size": list(self.size), "counts": counts} for counts in encode(*self._shapes)]
+        Returns
+        -------
+        list of dict
+            Each with `size` and `counts`, ready for `json.dump` and for pycocotools.
 
-    def partition(self, most: int) -> np.ndarray:
-        """Split the image into at most `most` regions that follow the best proposals: (H, W)."""
-        from regionmill.regions.partition import partition
+        Examples
+        --------
+        >>> pycocotools.mask.area(proposals.rles())
+        """
+        return [Rle(size=list(self.size), counts=text) for text in rle.encode(*self._shapes)]
 
-        return partition(self, most)
+    def crops(
+        self, image: Picture, *, background: bool = True, orientation: Orientation = "upright"
+    ) -> list[np.ndarray]:
+        """Cut each proposal's box out of the image.
+
+        Parameters
+        ----------
+        image : array (H, W, ...), PIL image or local path
+            The image that these proposals are of.
+        background : bool
+            False makes the pixels outside the mask black.
+        orientation : {"upright", "stored"}
+            Whether to apply a file's EXIF orientation: the same as for `propose`.
+
+        Returns
+        -------
+        list of arrays (y1 - y0, x1 - x0, ...)
+            Copies with the image's own type and channels: RGB uint8 for an 8-bit file.
+
+        Raises
+        ------
+        RegionmillError
+            If the image cannot be read, or has another size than the proposals.
+
+        Examples
+        --------
+        >>> things = regionmill.propose(pixels, objects=True).crops(pixels, background=False)
+        """
+        pixels = pixels_of(image, self.size, upright=orientation == "upright")
+        if background:
+            return [crop(pixels, box) for box in self.boxes]
+        return [
+            crop(pixels, box, mask_in_box(self.label_map, bits, box))
+            for bits, box in zip(self.bits, self.boxes, strict=True)
+        ]
+
+    def partition(self, most: int) -> NDArray[np.unsignedinteger[Any]]:
+        """Split the image into regions that follow the best proposals.
+
+        Proposals become regions 1, 2, ... best first, with the smaller on top where two overlap.
+        Region 0 is the rest.
+
+        Parameters
+        ----------
+        most : int
+            The greatest number of regions, 1 to 65,536.
+
+        Returns
+        -------
+        array (H, W)
+            Each pixel's region: uint8 up to 256 regions, else uint16.
+
+        Raises
+        ------
+        RegionmillError
+            If `most` is out of range.
+
+        Examples
+        --------
+        >>> Image.fromarray(proposals.partition(16)).save("regions.png")
+        """
+        return self.label_map.paint(superpixel_regions(self.bits, self.label_map.areas, most))
 
     @with_keywords(Filters)
     def filter(self, *, top_k: int | None = None, **filters: Unpack[FilterKeywords]) -> "Proposals":
@@ -177,37 +297,63 @@ class Proposals:
             raise RegionmillError(f"{needed_by}: these proposals' method predicts no IoU")
         return self.predicted_iou
 
+    def reoriented(self, exif: int, source: str, target: str) -> "Proposals":
+        """Return these proposals, which are in the frame `source`, in the frame `target`.
+
+        A frame is "stored" or "upright", and `exif` is the image file's orientation, 1 to 8.
+        """
+        return self.turned(frames.turn_between(exif, source, target))
+
     def turned(self, exif: int) -> "Proposals":
-        """From the frame of the stored pixels to the upright one, by EXIF orientation."""
-        return self if exif == 1 else self._on(self.label_map.turned(exif))
+        """Return the proposals as a viewer shows an image with the EXIF orientation `exif`."""
+        if exif == 1:
+            return self
+        size, boxes = frames.turn_boxes(self.size, self.boxes, exif)
+
+        def load() -> Shapes:
+            return self.label_map.turned(exif), self.bits
+
+        return self._derived(size, boxes, slice(None), load)
 
     def unturned(self, exif: int) -> "Proposals":
         """From the upright frame to that of the stored pixels."""
-        return self.turned({6: 8, 8: 6}.get(exif, exif))
+        return self.reoriented(exif, "upright", "stored")
 
     def resampled(self, rows: np.ndarray, cols: np.ndarray) -> "Proposals":
-        """These regions in `image[rows][:, cols]`. One that falls outside has a box of zeros."""
-        return self._on(self.label_map.resampled(rows, cols))
+        """Return these regions in `image[rows][:, cols]`. One outside it has a box of zeros."""
+        return self.on(self.label_map.resampled(rows, cols))
 
-    def _on(self, label_map: LabelMap) -> "Proposals":
+    def on(self, label_map: LabelMap) -> "Proposals":
+        """Return the same sets of superpixels on a resized or cropped copy of the label map."""
         return Proposals(label_map, self.bits, self.scores, self.predicted_iou, self.objectness)
 
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, which: Any) -> "Proposals":
-        """A subset, by slice, indices or bool array. An integer gives a subset of one."""
-        if not isinstance(which, slice):
-            which = np.atleast_1d(np.arange(len(self))[which])
-        scores, predicted_iou = self.scores[which], self.predicted_iou[which]
-        objectness = self.objectness[which]
+    def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any]) -> "Proposals":
+        """Return a subset, by slice, indices or bool array. An integer gives a subset of one."""
+        rows = which if isinstance(which, slice) else np.atleast_1d(np.arange(len(self))[which])
         if "boxes" not in vars(self):
-            return Proposals(self.label_map, self.bits[which], scores, predicted_iou, objectness)
+            estimates = self.scores[rows], self.predicted_iou[rows], self.objectness[rows]
+            return Proposals(self.label_map, self.bits[rows], *estimates)
 
         def load() -> Shapes:
-            return self.label_map, np.ascontiguousarray(self.bits[which])
+            return self.label_map, np.ascontiguousarray(self.bits[rows])
 
-        return Proposals.lazy(self.size, self.boxes[which], scores, predicted_iou, load, objectness)
+        return self._derived(self.size, self.boxes[rows], rows, load)
+
+    def _derived(
+        self,
+        size: tuple[int, int],
+        boxes: np.ndarray,
+        rows: slice | np.ndarray,
+        load: Callable[[], Shapes],
+    ) -> "Proposals":
+        """These `rows` with new boxes. A stored image's masks stay unread until they are needed."""
+        areas = self.areas[rows] if "areas" in vars(self) else None
+        scores, predicted_iou = self.scores[rows], self.predicted_iou[rows]
+        objectness = self.objectness[rows]
+        return Proposals.lazy(size, boxes, scores, predicted_iou, load, objectness, areas)
 
     def __iter__(self) -> Iterator["Proposals"]:
         return (self[index : index + 1] for index in range(len(self)))
@@ -231,9 +377,12 @@ class Proposals:
         return f"<Proposals: {len(self)} regions of a {self.size[1]}x{self.size[0]} image>"
 
     def _repr_png_(self) -> bytes:
-        from regionmill.regions.drawing import overlay_png
+        from regionmill.regions import painting
 
-        return overlay_png(self)
+        label_map = self.label_map.resized(_NOTEBOOK_SIDE)
+        paper = painting.superpixel_edges(label_map)
+        picture = painting.overlay(paper, label_map, self.bits[:_NOTEBOOK_COUNT], boxes=False)
+        return painting.encode(picture, "PNG")
 
 
 def strictly_falling(scores: np.ndarray) -> np.ndarray:

@@ -1,34 +1,78 @@
-"""Masks as pixels, sixteen for each look at the label map."""
+"""Masks as pixels, sixteen for each pass over the label map."""
+
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
+from regionmill.errors import RegionmillError
 from regionmill.jit import kernel
 from regionmill.regions.labelmap import LabelMap
 
+_ALWAYS_FITS = 256 << 20  # bytes; for less, asking the system would cost more than it saves
+_USABLE_SHARE = 0.8  # of the free memory
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
 
 def masks(label_map: LabelMap, bits: np.ndarray) -> np.ndarray:
-    """Bool (n, H, W), for the n rows of `bits`."""
-    at_size = label_map.cells.shape == label_map.size
-    labels = label_map.cells if at_size else label_map.pixels()
-    out = np.empty((len(bits), *labels.shape), bool)
-    _paint(labels.ravel(), bits, label_map.count, out.reshape(len(bits), labels.size))
+    """Return bool (n, H, W) for the n rows of `bits`. Raises if they cannot fit in memory."""
+    out = _allocate(len(bits), *label_map.size)
+    _paint(label_map.cells, label_map.y_edges, label_map.x_edges, bits, out)
     return out
 
 
+def _allocate(count: int, height: int, width: int) -> np.ndarray:
+    # Linux grants more than it has, and kills the process once the pages are written.
+    needed = count * height * width
+    if needed <= _ALWAYS_FITS or needed <= _USABLE_SHARE * _free_memory():
+        with suppress(MemoryError):
+            return np.empty((count, height, width), bool)
+    raise RegionmillError(
+        f"{count:,} masks of {width}x{height} pixels take {needed / 2**30:.1f} GiB, more memory "
+        "than is free. Take a few at a time, as in `proposals[:10].masks()` or "
+        "`proposals.mask(i)`, or use `proposals.rles()`; in a loader, set `top_k` or a `view`"
+    )
+
+
+def _free_memory() -> int:
+    """The bytes that the machine has free, or fewer if a container has a lower limit."""
+    import psutil
+
+    free = psutil.virtual_memory().available
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or the limit "max"
+            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+    return int(free)
+
+
 @kernel
-def _paint(labels: np.ndarray, bits: np.ndarray, count: int, out: np.ndarray) -> None:
-    words = np.empty(count, np.uint16)
-    painted = np.empty(len(labels), np.uint16)
+def _paint(
+    cells: np.ndarray, y_edges: np.ndarray, x_edges: np.ndarray, bits: np.ndarray, out: np.ndarray
+) -> None:
+    width = out.shape[2]
+    cell_of_column = np.empty(width, np.uint32)
+    for column in range(cells.shape[1]):
+        cell_of_column[x_edges[column] : x_edges[column + 1]] = column
+
+    words = np.empty(8 * bits.shape[1], np.uint16)  # bit k: whether the label is in mask k
+    line = np.empty(width, np.uint16)
     for first in range(0, len(bits), 16):
         group = min(16, len(bits) - first)
-        for label in range(count):
-            word = 0
-            for mask in range(group):
-                word |= (bits[first + mask, label >> 3] >> (label & 7) & 1) << mask
-            words[label] = word
-        for pixel in range(len(labels)):
-            painted[pixel] = words[labels[pixel]]
+        words[:] = 0
         for mask in range(group):
-            row, bit = out[first + mask], np.uint16(1 << mask)
-            for pixel in range(len(labels)):
-                row[pixel] = np.uint16(painted[pixel] & bit) != 0
+            for byte in range(bits.shape[1]):
+                members = bits[first + mask, byte]
+                if members:
+                    for bit in range(8):
+                        words[8 * byte + bit] |= (members >> bit & 1) << mask
+
+        for row in range(cells.shape[0]):
+            labels = cells[row]
+            for x in range(width):
+                line[x] = words[labels[cell_of_column[x]]]
+            for mask in range(group):
+                flag = np.uint16(1 << mask)
+                for y in range(y_edges[row], y_edges[row + 1]):
+                    pixels = out[first + mask, y]
+                    for x in range(width):
+                        pixels[x] = np.uint16(line[x] & flag) != 0

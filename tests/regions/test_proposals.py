@@ -63,7 +63,9 @@ def test_turning_matches_pillow(exif):
     expected = [Image.fromarray(mask).transpose(PILLOW_TURNS[exif]) for mask in proposals.masks()]
     assert np.array_equal(turned.masks(), expected)
     assert turned.boxes.tolist() == tight_boxes(turned.masks())
-    assert turned.unturned(exif) == proposals
+    assert turned.reoriented(exif, "upright", "stored") == proposals
+    assert proposals.reoriented(exif, "stored", "upright") == turned
+    assert proposals.reoriented(exif, "upright", "upright") == proposals
 
 
 def test_resampling_matches_indexing_the_masks():

@@ -40,10 +40,7 @@ class Selection:
             proposals = proposals.filter(top_k=self.top_k, **self.filters)
         elif self.top_k is not None:
             proposals = proposals[: self.top_k]
-        if self.orientation == self.stored_as:
-            return proposals
-        turn = proposals.turned if self.orientation == "upright" else proposals.unturned
-        return turn(image.record.exif)
+        return proposals.reoriented(image.record.exif, self.stored_as, self.orientation)
 
 
 def finished_positions(store: Store, partial: bool, flag: str) -> tuple[np.ndarray, str]:
