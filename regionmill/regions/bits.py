@@ -1,9 +1,8 @@
 """Sets of superpixels as rows of a bit matrix: uint8, lowest bit first, padded with zeros."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from regionmill.jit import kernel
+from regionmill.jit import kernel, trailing_zeros
 
 
 def pack(members: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
 """A partition of the image from overlapping proposals, for DetCon-style training."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from regionmill.errors import RegionmillError
-from regionmill.jit import kernel
+from regionmill.jit import kernel, trailing_zeros
 from regionmill.regions.bits import as_words
 
 MAX_REGIONS = 65536

@@ -5,9 +5,8 @@ membership words there finds the changes of 64 masks, so the work follows the le
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from regionmill.jit import kernel
+from regionmill.jit import kernel, trailing_zeros
 from regionmill.regions.labelmap import LabelMap
 
 _WORD = 64

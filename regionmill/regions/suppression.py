@@ -1,9 +1,8 @@
 """Non-maximum suppression: drop each region that overlaps a better one too much."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from regionmill.jit import kernel
+from regionmill.jit import kernel, trailing_zeros
 from regionmill.regions.bits import as_words, sums
 
 
