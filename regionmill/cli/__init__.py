@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from regionmill import __version__
+from regionmill import __version__, progress
 from regionmill.cli.options import mount
 from regionmill.errors import RegionmillError
 
@@ -19,14 +19,20 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = import_module(f"{__name__}.{name}")
-        mount(commands, name, module).set_defaults(main=module.main)
+        command = mount(commands, name, module)
+        command.set_defaults(main=module.main)
+        if name != "train":  # its methods are commands of their own, each with the flag
+            command.add_argument(
+                "--quiet", action="store_true", default=argparse.SUPPRESS, help="show no progress"
+            )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
-        status = args.main(args)
+        with progress.shown(not getattr(args, "quiet", False)):
+            status = args.main(args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as after `| head`; Python would fail again flushing at exit

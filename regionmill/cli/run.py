@@ -31,7 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--truth", metavar="PATH", help="print recall against this ground truth")
     add("--skip-difficult", action="store_true", help="leave VOC's difficult objects out of recall")
     add("--coco", metavar="DIR", help="also write COCO RLE results, a file for each shard")
-    add("--quiet", action="store_true", help="show no progress bar")
     options.add_method(parser)
     options.add_filters(parser, top_k="1000")
 
@@ -65,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
-    from regionmill.pipeline.cluster import connect
+    from regionmill.pipeline.old_cluster import connect
     from regionmill.pipeline.run import run
     from regionmill.pipeline.summary import TooManyFailed
 
@@ -81,7 +80,7 @@ def main(args: argparse.Namespace) -> int:
             raise RegionmillError("the --tls flags need --scheduler; a local cluster has its own")
         chosen |= options.given(args)
         try:
-            print(run(args.source, args.store, progress=not args.quiet, **chosen))
+            print(run(args.source, args.store, progress="quiet" not in args, **chosen))
         except TooManyFailed as error:
             print(error.summary, flush=True)
             print(f"regionmill: {error}", file=sys.stderr)

@@ -14,11 +14,11 @@ import numpy as np
 from regionmill.errors import RegionmillError
 from regionmill.evaluation import recall
 from regionmill.methods import METHODS
-from regionmill.pipeline.cluster import Cluster, installed
 from regionmill.pipeline.counts import Counts, survey
 from regionmill.pipeline.dispatch import Dispatch
 from regionmill.pipeline.image_work import ImageWork
 from regionmill.pipeline.job import Job
+from regionmill.pipeline.old_cluster import Cluster, installed
 from regionmill.pipeline.progress import Progress
 from regionmill.pipeline.rle_files import RleFiles
 from regionmill.pipeline.summary import Summary

@@ -22,7 +22,7 @@ from distributed import WorkerPlugin, get_worker
 import regionmill
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.counts import Counts
-from regionmill.pipeline.isolation import Pool, ProcessDied
+from regionmill.pipeline.processes import Pool, ProcessDied
 from regionmill.storage import files
 from regionmill.storage.sources import Source
 from regionmill.storage.store.records import Status
@@ -57,7 +57,7 @@ class Job(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         # Workers in one process are given copies, so each has its own pool.
-        self.pool, self.checked = Pool(self.work), False
+        self.pool, self.checked = Pool(self.work, self.image_timeout), False
         self.pool.start_one()
 
     def teardown(self, worker: Any) -> None:
@@ -98,7 +98,7 @@ class Job(WorkerPlugin):
         for _ in range(_TRIES):
             with self.pool.borrow() as process:
                 try:
-                    return process.call(data, timeout=self.image_timeout)  # type: ignore[no-any-return]
+                    return process.call(data)  # type: ignore[no-any-return]
                 except ProcessDied as error:
                     if self.pool.closed:
                         raise

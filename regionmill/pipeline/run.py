@@ -10,9 +10,9 @@ import numpy as np
 from distributed import Client
 
 from regionmill.errors import RegionmillError
-from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.execution import IMAGE_TIMEOUT, Execution
 from regionmill.pipeline.graph import default_orientation
+from regionmill.pipeline.old_cluster import Cluster
 from regionmill.pipeline.summary import Summary
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings

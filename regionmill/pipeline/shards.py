@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from regionmill.errors import RegionmillError
-from regionmill.pipeline.isolation import Pool, ProcessDied
+from regionmill.pipeline.processes import Pool, ProcessDied
 from regionmill.storage import files
 from regionmill.storage.store.reader import Store
 

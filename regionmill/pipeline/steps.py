@@ -16,7 +16,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from regionmill.errors import RegionmillError
-from regionmill.pipeline.isolation import ProcessDied
+from regionmill.pipeline.processes import ProcessDied
 from regionmill.storage import files
 
 _MAX_LOSSES = 50  # past this it is the task that kills its workers, not a pre-emption

@@ -173,7 +173,17 @@ class Store:
         """The image's file from the source, unless it has changed since its proposals were made."""
         return self.image(index).read()
 
-    def shard(self, shard: int) -> list[Image]:
+    def positions(self, shard: int) -> range:
+        return self.manifest.positions(shard)
+
+    def shard_of(self, positions: np.ndarray) -> np.ndarray:
+        return positions // self.shard_size
+
+    @property
+    def ids(self) -> list[int | str]:
+        return [entry.image_id for entry in self.keys.entries(0, len(self))]
+
+    def shard(self, shard: int, masks: bool = True) -> list[Image]:
         """A shard's images, failed and unfinished ones too, from one read of each of its files."""
         positions = self.manifest.positions(shard)
         entries = self.keys.entries(positions.start, positions.stop)

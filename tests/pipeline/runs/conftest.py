@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.old_cluster import Cluster
 from regionmill.pipeline.execution import Execution
 from regionmill.storage.sources import open_source
 from tests.scripted import Script, ScriptedProposer, numbered_images
@@ -47,7 +47,7 @@ def store(tmp_path):
 @pytest.fixture
 def execute(script, images, store, monkeypatch):
     """Run the scripted method from this process, by default on one worker."""
-    monkeypatch.setattr("regionmill.pipeline.cluster.usable_cores", lambda: 1)
+    monkeypatch.setattr("regionmill.pipeline.old_cluster.usable_cores", lambda: 1)
 
     def execute(source=images, client=None, **options):
         proposer, cluster = ScriptedProposer(script.folder), Cluster(client=client)

@@ -12,7 +12,7 @@ from distributed import Client, Security
 
 import regionmill
 from regionmill.errors import RegionmillError
-from regionmill.pipeline import cluster
+from regionmill.pipeline import old_cluster as cluster
 from regionmill.pipeline.job import Job
 from tests.scripted import PATIENCE, finished, started, wait_until
 from tests.servers import DaskServers

@@ -13,7 +13,7 @@ import pytest
 
 import regionmill
 from regionmill.errors import RegionmillError
-from regionmill.pipeline.cluster import local_client
+from regionmill.pipeline.old_cluster import local_client
 from regionmill.pipeline.status import status
 from regionmill.storage import files
 from regionmill.storage.sources import Origin

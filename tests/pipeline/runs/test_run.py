@@ -32,7 +32,7 @@ from tests.stores import contents, write_images
 @pytest.fixture
 def run(script, monkeypatch):
     """`regionmill.run` with the scripted method, on one worker."""
-    monkeypatch.setattr("regionmill.pipeline.cluster.usable_cores", lambda: 1)
+    monkeypatch.setattr("regionmill.pipeline.old_cluster.usable_cores", lambda: 1)
     monkeypatch.setattr(Proposer, "load", lambda s: ScriptedProposer(script.folder, **s.as_dict()))
     return regionmill.run
 

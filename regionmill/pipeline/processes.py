@@ -21,6 +21,7 @@ from typing import Any
 
 from regionmill.errors import RegionmillError
 
+_WATCH_SECONDS = 0.5  # between two looks at a process
 _IDLE_SECONDS = 300  # a cluster may outlive a client that was killed before it could clean up
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -38,7 +39,7 @@ import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 sys.path[:] = sys.argv[2:]
-from regionmill.pipeline.isolation import serve
+from regionmill.pipeline.processes import serve
 serve(int(sys.argv[1]))
 """
 
@@ -47,14 +48,28 @@ class ProcessDied(RegionmillError):
     """The process ended without an answer."""
 
 
-class Isolated:
+class ProcessHung(ProcessDied):
+    """The process was killed, because it gave no answer in time."""
+
+
+class ChildProcess:
     """One single-threaded process that holds a pickled function.
 
-    If the function has a `warm_up` method, the process calls it first.
+    Parameters
+    ----------
+    function : bytes
+        The pickle. If the function has a `warm_up` method, the process calls that first.
+    timeout : int, optional
+        The seconds that a call may take. The parent keeps this deadline, since a process that is
+        stopped or stuck in a library cannot.
     """
 
-    def __init__(self, function: bytes) -> None:
-        self._function: bytes | None = function
+    def __init__(self, function: bytes, timeout: int | None = None) -> None:
+        self._unsent: bytes | None = function
+        self._timeout = timeout
+        self._request: object | None = None  # stands for the request that awaits its answer
+        self._ready = self._hung = False
+        self._killed = threading.Event()
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
@@ -63,50 +78,81 @@ class Isolated:
                 pass_fds=[theirs.fileno()],
                 env=os.environ | dict.fromkeys(_THREAD_LIMITS, "1") | _ALLOCATOR,
             )
+        if timeout is not None:
+            threading.Thread(target=self._keep_deadline, args=[timeout], daemon=True).start()
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._hung and self._process.poll() is None
 
     def wait_until_ready(self) -> None:
         """Load the function, if that is still to do."""
-        if self._function is not None:
-            function, self._function = self._function, None
-            self._ask(function, 0)
+        if self._unsent is not None:
+            function, self._unsent = self._unsent, None
+            self._ask(function)
+            self._ready = True
 
-    def call(self, *args: Any, timeout: int = 0) -> Any:
-        """The function's result or exception. A timeout, in seconds, kills the process."""
+    def call(self, *args: Any) -> Any:
+        """Return the function's result, or raise its exception, or `ProcessDied`."""
         self.wait_until_ready()
-        return self._ask(pickle.dumps((args, timeout)), timeout)
+        return self._ask(pickle.dumps((args, self._timeout)))
 
     def kill(self) -> None:
+        self._killed.set()
         self._process.kill()
         self._process.wait()
         assert self._process.stdin is not None
         self._process.stdin.close()
 
-    def _ask(self, message: bytes, timeout: int) -> Any:
+    def _ask(self, message: bytes) -> Any:
+        self._request = object()
         try:
             self._connection.send_bytes(message)
             result, error = self._connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()
-            if code == -signal.SIGALRM:
-                raise ProcessDied(f"hung its process for {timeout} s") from None
+            if self._hung:
+                raise ProcessHung(f"hung its process for {self._timeout} s") from None
             how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
             raise ProcessDied(f"ended its process ({how})") from None
+        finally:
+            self._request = None
         if error is not None:
             raise error
         return result
 
+    def _keep_deadline(self, timeout: int) -> None:
+        """Kill the process once one request has taken `timeout` seconds.
+
+        It counts its own looks and not the clock, so a run that was suspended blames no image.
+        Loading may compile for minutes, so there only the time spent stopped counts.
+        """
+        watched, seconds = None, 0.0
+        while not self._killed.wait(_WATCH_SECONDS):
+            if self._request is not watched:
+                watched, seconds = self._request, 0.0
+            elif watched is not None and (self._ready or self._is_stopped()):
+                seconds += _WATCH_SECONDS
+            if seconds >= timeout:
+                self._hung = True
+                self.kill()
+
+    def _is_stopped(self) -> bool:
+        import psutil
+
+        try:
+            return bool(psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED)
+        except psutil.Error:
+            return False
+
 
 class Pool:
-    """Processes that hold the same function: as many as there are threads that want one."""
+    """Child processes that hold the same function: as many as there are threads that want one."""
 
-    def __init__(self, function: bytes) -> None:
-        self._function = function
-        self._idle: queue.SimpleQueue[Isolated] = queue.SimpleQueue()
-        self._started: set[Isolated] = set()
+    def __init__(self, function: bytes, timeout: int | None = None) -> None:
+        self._function, self._timeout = function, timeout
+        self._idle: queue.SimpleQueue[ChildProcess] = queue.SimpleQueue()
+        self._started: set[ChildProcess] = set()
         self._lock = threading.Lock()
         self.closed = False
 
@@ -115,8 +161,8 @@ class Pool:
         self._idle.put(self._start())
 
     @contextmanager
-    def borrow(self) -> Iterator[Isolated]:
-        """A live process, with the function loaded."""
+    def borrow(self) -> Iterator[ChildProcess]:
+        """Lend a live process, with the function loaded."""
         process = self._take()
         try:
             process.wait_until_ready()
@@ -135,7 +181,7 @@ class Pool:
             while self._started:
                 self._started.pop().kill()
 
-    def _take(self) -> Isolated:
+    def _take(self) -> ChildProcess:
         with suppress(queue.Empty):
             while not (process := self._idle.get_nowait()).alive:
                 with self._lock:
@@ -144,16 +190,17 @@ class Pool:
             return process
         return self._start()
 
-    def _start(self) -> Isolated:
+    def _start(self) -> ChildProcess:
         with self._lock:
             if self.closed:
-                raise ProcessDied("the run is stopping")
-            self._started.add(process := Isolated(self._function))
+                raise ProcessDied("the work is stopping")
+            process = ChildProcess(self._function, self._timeout)
+            self._started.add(process)
         return process
 
 
 def serve(descriptor: int) -> None:
-    """The child's side. SIGALRM's default action ends a hang even while the GIL is held."""
+    """The child's side: load the function, then answer calls until the parent ends."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     connection = Connection(descriptor)
 
@@ -162,7 +209,7 @@ def serve(descriptor: int) -> None:
         return connection.recv_bytes()
 
     with suppress(EOFError, OSError):
-        function, error = _attempt(_load, [receive()], timeout=0)
+        function, error = _attempt(_load, [receive()], timeout=None)
         connection.send((None, error))
         while True:
             connection.send(_attempt(function, *pickle.loads(receive())))
@@ -180,8 +227,9 @@ def _load(pickled: bytes) -> Any:
     return function
 
 
-def _attempt(function: Any, args: Any, timeout: int) -> tuple[Any, Exception | None]:
-    signal.alarm(timeout)
+def _attempt(function: Any, args: Any, timeout: int | None) -> tuple[Any, Exception | None]:
+    # A hang that holds the GIL would outlive a killed parent. SIGALRM's default action ends it.
+    signal.alarm(0 if timeout is None else 2 * timeout + 10)
     try:
         return function(*args), None
     except Exception as error:
