@@ -3,11 +3,12 @@ from itertools import product
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, maximum_flow
 
 from regionmill.regions.bits import unpack
+from regionmill.tasks.adjacency import adjacency
 from regionmill.tasks.cuts import components, min_cuts
-from tests.tasks.graphs import random_graph
+from tests.tasks.graphs import random_graph, random_labels
 
 
 def brute_force(edges, weights, unary, scale):
@@ -32,6 +33,21 @@ def test_cuts_equal_brute_force(count, whole):
     scales = rng.choice([0, 0.5, 1, 4], 60)
     expected = [brute_force(edges, weights, *row) for row in zip(unaries, scales, strict=True)]
     assert np.array_equal(min_cuts(edges, weights, unaries, scales), expected)
+
+
+@pytest.mark.parametrize("strength", [3, 30, 300])
+def test_cuts_of_a_large_graph_cost_what_scipys_maximum_flow_carries(strength):
+    rng = np.random.default_rng(strength)
+    edges = adjacency(random_labels(rng, 600, (50, 50)))[0].edges
+    weights, unaries = rng.integers(strength, size=len(edges)), rng.integers(-50, 51, (5, 600))
+    nodes, source, sink = np.arange(600), np.full(600, 600), np.full(600, 601)
+    ends = np.hstack([edges.T, edges.T[::-1], [source, nodes], [nodes, sink]]).astype(np.int32)
+    for unary, figure in zip(unaries, min_cuts(edges, weights, unaries), strict=True):
+        gains, costs = np.maximum(-unary, 0), np.maximum(unary, 0)
+        capacities = np.concatenate([weights, weights, gains, costs]).astype(np.int32)
+        flow = maximum_flow(coo_array((capacities, ends), shape=(602, 602)).tocsr(), 600, 601)
+        cut = figure[edges[:, 0]] != figure[edges[:, 1]]
+        assert figure @ unary + cut @ weights == flow.flow_value - gains.sum()
 
 
 def test_a_cut_does_not_depend_on_those_solved_with_it():

@@ -19,7 +19,7 @@ from tests.tasks.graphs import random_graph
 def random_energy(seed, count, rows=3):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng, count)
-    weights = rng.random(len(graph.edges)) ** 3
+    weights = (rng.random(len(graph.edges), np.float32) ** 3).astype(float)
     return graph.edges, weights, rng.normal(size=(rows, count)), graph.areas.astype(float)
 
 

@@ -5,10 +5,8 @@ from itertools import product
 import numpy as np
 
 from regionmill.jit import kernel
-from regionmill.tasks.adjacency import pool
 from regionmill.tasks.cuts import min_cuts
 from regionmill.tasks.gls.local_search import Refined, normalised
-from regionmill.tasks.merging import chi_squared
 
 # Which of the image's top, bottom, left and right sides are held as ground. With none, the whole
 # image gives the ground's appearance.
@@ -39,18 +37,18 @@ class Energy:
         graph, counts = refined.graph, refined.counts
         self.edges = graph.edges
         self.held = GROUNDS @ (graph.border > 0).T
-        looks = normalised(counts)
-        self.weights = _similarities(looks, looks, *self.edges.T.copy())
-
         near = np.eye(len(graph), dtype=bool)
         near[*self.edges.T] = near[*self.edges.T[::-1]] = True
-        sets = np.vstack([near, self.held | ~self.held.any(axis=1, keepdims=True)])
-        owners, members = sets.nonzero()
-        set_looks = normalised(pool(owners, counts[members], len(sets)))
-        pairs = np.indices(sets.shape, np.int32).reshape(2, -1)
-        likeness = _similarities(set_looks, looks, *pairs).reshape(sets.shape)
-        like_seed, like_ground = np.split(likeness, [len(graph)])
+        grounds = self.held | ~self.held.any(axis=1, keepdims=True)
 
+        # Each node is compared with each node, each node's neighbourhood, and each ground set.
+        histograms = normalised(counts)
+        sets = np.vstack([near, grounds]).astype(np.float32)
+        others = np.vstack([histograms, normalised(sets @ counts)])
+        likeness = _similarities(histograms, np.ascontiguousarray(others.T)).T
+        like_node, like_seed, like_ground = np.split(likeness, [len(graph), 2 * len(graph)])
+
+        self.weights = like_node[*self.edges.T]
         self.like_border = like_ground[GROUNDS.all(axis=1)][0]
 
         # What each node pays for being ground, by seed, and for being figure, by ground set.
@@ -69,13 +67,19 @@ class Energy:
         return min_cuts(self.edges, self.weights, unaries, alphas)
 
 
-@kernel
-def _similarities(
-    first: np.ndarray, second: np.ndarray, in_first: np.ndarray, in_second: np.ndarray
-) -> np.ndarray:
-    """Equation 1 without its size term, for the given pairs of rows."""
-    similarities = np.empty(len(in_first))
-    for pair in range(len(in_first)):
-        distance = chi_squared(first[in_first[pair]], second[in_second[pair]])
-        similarities[pair] = max(0.0, 1 - distance)
+@kernel(fastmath=True)
+def _similarities(histograms: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Equation 1 without its size term, (n, m), of `histograms` (n, words) and `others` (words, m).
+
+    For histograms that sum to 1, one less chi-squared is the sum of 2ab / (a + b). Only the words
+    that occur in a node count in that, and they are few.
+    """
+    similarities = np.zeros((len(histograms), others.shape[1]), np.float32)
+    for node in range(len(histograms)):
+        for word in range(len(others)):
+            share = histograms[node, word]
+            if share > 0:
+                for other in range(others.shape[1]):
+                    theirs = others[word, other]
+                    similarities[node, other] += (share + share) * theirs / (share + theirs)
     return similarities

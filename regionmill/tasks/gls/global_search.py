@@ -7,7 +7,7 @@ import numpy as np
 from regionmill.regions.bits import distinct, pack, unpack
 from regionmill.tasks.gls.energy import Energy
 from regionmill.tasks.gls.local_search import Refined
-from regionmill.tasks.gls.prior import prior, traits
+from regionmill.tasks.gls.prior import prior, region_features
 from regionmill.tasks.ranking import diverse_order
 from regionmill.tasks.recipe import Model, Ranked
 from regionmill.tasks.superpixels import intersect
@@ -36,7 +36,7 @@ def global_search(
     for regions in zip(*searches, strict=True):
         pieces = zip(regions, nodes_of_pieces, strict=False)
         bits = np.vstack([pack(members.take(nodes, axis=1)) for (members, _), nodes in pieces])
-        scores = prior(np.vstack([about for _, about in regions]), model["prior"])
+        scores = prior(np.vstack([features for _, features in regions]), model["prior"])
         new = distinct(np.vstack([found, bits]))[len(found) :] - len(found)
         wanted = None if limit is None else limit - len(found)
         if len(new):
@@ -50,7 +50,7 @@ def global_search(
 def rounds(
     layer: Refined, local_regions: np.ndarray, triplets: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """One layer's regions, bool (m, nodes), with their traits. The local ones join round one."""
+    """One layer's regions, bool (m, nodes), with their features. The local ones join round one."""
     energy = Energy(layer)
     for start in range(0, max(len(triplets), 1), ROUND):
         some = triplets[start : start + ROUND]
@@ -59,4 +59,4 @@ def rounds(
         if start == 0:
             bits = np.vstack([local_regions, bits])
         bits = bits[distinct(bits)]
-        yield unpack(bits, len(layer.graph)), traits(layer.graph, energy, bits)
+        yield unpack(bits, len(layer.graph)), region_features(layer.graph, energy, bits)

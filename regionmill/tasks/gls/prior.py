@@ -5,12 +5,13 @@ import numpy as np
 from regionmill.regions.bits import sums
 from regionmill.tasks.adjacency import Adjacency
 from regionmill.tasks.gls.energy import Energy
+from regionmill.tasks.logistic import predict
 from regionmill.tasks.outlines import outline_sums
 
 TRUST = 0.2  # the prediction is rough, so it is flattened and variety counts for more
 
 
-def traits(graph: Adjacency, energy: Energy, bits: np.ndarray) -> np.ndarray:
+def region_features(graph: Adjacency, energy: Energy, bits: np.ndarray) -> np.ndarray:
     """A row of numbers of about unit size for each region."""
     total = graph.areas.sum()
     like_border = energy.like_border * graph.areas
@@ -31,18 +32,13 @@ def traits(graph: Adjacency, energy: Energy, bits: np.ndarray) -> np.ndarray:
     )
 
 
-def products(traits: np.ndarray) -> np.ndarray:
-    """The terms of a quadratic in each row."""
-    padded = np.column_stack([traits, np.ones(len(traits))])
+def quadratic_terms(features: np.ndarray) -> np.ndarray:
+    """The terms of a quadratic in each row, but for the constant."""
+    padded = np.column_stack([features, np.ones(len(features))])
     first, second = np.triu_indices(padded.shape[1])
-    return padded[:, first] * padded[:, second]
+    return padded[:, first[:-1]] * padded[:, second[:-1]]
 
 
-def expected(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The logistic model of the square of a region's best IoU."""
-    return 1 / (1 + np.exp(-(terms * weights).sum(axis=1).clip(-30, 30)))
-
-
-def prior(traits: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A score from 0 to 1 for each row."""
-    return expected(products(traits), weights) ** TRUST
+def prior(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A score from 0 to 1 for each row, from a logistic model of the square of its best IoU."""
+    return predict(quadratic_terms(features), weights) ** TRUST

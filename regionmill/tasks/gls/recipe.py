@@ -8,8 +8,9 @@ from regionmill.tasks.gls.local_search import Refined, local_search, refine
 from regionmill.tasks.recipe import Model, Ranked, Stage
 from regionmill.tasks.superpixels import blur, felzenszwalb, slic, to_lab
 
-VERSION = 1
+VERSION = 2
 DEFAULT_TRIPLETS = 12
+FULL_SIZE = 160_000  # pixels; an image with fewer gets finer superpixels
 
 
 def recipe(
@@ -35,12 +36,20 @@ def refined_layers(
 
 
 def slic_superpixels(image: np.ndarray) -> np.ndarray:
-    return slic(to_lab(image), size=20)
+    return slic(to_lab(image), size=max(20 * _fineness(image), 3))
 
 
 def fh_superpixels(image: np.ndarray) -> np.ndarray:
     planes = image.transpose(2, 0, 1).astype(np.float32, order="C")
-    return felzenszwalb(blur(planes, sigma=0.8), k=50, min_area=70)
+    fineness = _fineness(image)
+    smooth = blur(planes, sigma=max(0.8 * fineness, 0.4))
+    return felzenszwalb(smooth, k=50 * fineness, min_area=max(round(70 * fineness**2), 2))
+
+
+def _fineness(image: np.ndarray) -> float:
+    """The factor on the superpixels' lengths. It falls a little more slowly than the image's."""
+    height, width, _ = image.shape
+    return min(height * width / FULL_SIZE, 1) ** (3 / 8)
 
 
 SEGMENTERS = {

@@ -14,7 +14,7 @@ from regionmill.tasks.multicue.seeds import colour_seeds
 from regionmill.tasks.multicue.symmetry import symmetric_parts, symmetry
 from regionmill.tasks.recipe import Model, Ranked, Stage
 
-VERSION = 1
+VERSION = 2
 
 
 def recipe(

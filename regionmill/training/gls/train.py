@@ -15,11 +15,14 @@ from regionmill.storage.truth import Labelled, Objects
 from regionmill.tasks.gls.energy import TRIPLETS, Energy
 from regionmill.tasks.gls.global_search import rounds
 from regionmill.tasks.gls.local_search import Refined, local_search
-from regionmill.tasks.gls.prior import expected, products
+from regionmill.tasks.gls.prior import quadratic_terms
 from regionmill.tasks.gls.recipe import refined_layers
 from regionmill.tasks.recipe import Model, directly, working_image
 from regionmill.training.gls.triplets import found_objects, greedy_order
 from regionmill.training.gls.words import learn_vocabularies
+from regionmill.training.logistic import fit_logistic
+
+PRIOR_DECAY = 1e-5
 
 Layers = Iterator[tuple[Refined, LabelMap, Objects]]
 
@@ -45,7 +48,7 @@ def train(
                     yield layer, LabelMap.stretched(layer.labels, pixels.shape[:2]), objects
 
     triplets = _order_triplets(layers("slic", "triplets"), rng)
-    prior = _fit_prior(layers("both", "prior"), triplets)
+    prior = _fit_prior(layers("both", "prior"), triplets, rng)
     return Model("gls", {**words.arrays, "triplets": triplets, "prior": prior})
 
 
@@ -62,18 +65,13 @@ def _order_triplets(layers: Layers, rng: np.random.Generator) -> np.ndarray:
     return TRIPLETS[greedy_order(np.hstack(found))]
 
 
-def _fit_prior(layers: Layers, triplets: np.ndarray) -> np.ndarray:
-    """Fit the regions of the first round, by Newton's method."""
+def _fit_prior(layers: Layers, triplets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Fit the prior to the squared best IoU of each region of the first round."""
     terms, targets = [], []
     for layer, label_map, objects in layers:
-        members, traits = next(rounds(layer, local_search(layer), triplets))
+        members, features = next(rounds(layer, local_search(layer), triplets))
         regions = Proposals(label_map, pack(members), np.ones(len(members)))
-        terms.append(products(traits))
+        terms.append(quadratic_terms(features))
         targets.append(mask_ious(regions, objects.patches or (), objects.void).max(axis=0) ** 2)
-    inputs, target = np.vstack(terms), np.hstack(targets)
-    weights, ridge = np.zeros(inputs.shape[1]), np.eye(inputs.shape[1])
-    for _ in range(10):
-        guess = expected(inputs, weights)
-        curvature = (inputs.T * guess * (1 - guess)) @ inputs + ridge
-        weights -= np.linalg.solve(curvature, inputs.T @ (guess - target) + weights)
+    weights, _ = fit_logistic(np.vstack(terms), np.hstack(targets), rng, decay=PRIOR_DECAY)
     return weights
