@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ from regionmill.storage import files
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses a file
 HEADER_BYTES = 1 << 17
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-EXTENSIONS = frozenset(
+HEIF_EXTENSIONS = frozenset({".heic", ".heif", ".hif"})
+NEEDS_HEIF = "HEIC needs `pip install 'regionmill[heic]'`"
+EXTENSIONS = HEIF_EXTENSIONS | frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"}
 )
@@ -31,6 +34,10 @@ class BadImage(RegionmillError):
 class Decoded(NamedTuple):
     pixels: np.ndarray  # uint8 (H, W, 3), in the frame that was asked for
     exif: int  # the file's orientation, 1 to 8, whether or not it was applied
+
+
+def can_read_heif() -> bool:
+    return find_spec("pillow_heif") is not None
 
 
 def decode(data: bytes, orientation: str = "upright") -> Decoded:

@@ -74,10 +74,10 @@ def test_passing_faults_are_retried(server, caplog):
 
 
 @pytest.mark.parametrize(
-    ("status", "kind"), [(503, files.TransientError), (403, OSError), (404, FileNotFoundError)]
+    ("status", "kind"), [(503, OSError), (403, OSError), (404, FileNotFoundError)]
 )
 def test_a_lasting_fault_is_told_apart_and_names_no_credentials(server, monkeypatch, status, kind):
-    monkeypatch.setattr(files, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(files.remote, "HOST_RETRY_SECONDS", 0)
     url, statuses = server
     statuses += [status] * 9
     with pytest.raises(kind, match=r"a\.jpg") as raised:

@@ -1,6 +1,8 @@
-"""Image sources: a folder, a list of paths, a VOC root, a COCO file, or tar archives."""
+"""Image sources: a folder, a list of paths, a VOC root, a COCO file, or archives."""
 
-from regionmill.storage.sources.listing import open_source
-from regionmill.storage.sources.source import Origin, Source
+from regionmill.storage.sources.classes import Classes
+from regionmill.storage.sources.listing import SourceLike, open_source
+from regionmill.storage.sources.origin import FileStats, Origin
+from regionmill.storage.sources.source import Source
 
-__all__ = ["Origin", "Source", "open_source"]
+__all__ = ["Classes", "FileStats", "Origin", "Source", "SourceLike", "open_source"]

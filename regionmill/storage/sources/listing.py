@@ -2,122 +2,167 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import takewhile
 
-import numpy as np
-
-from regionmill.storage import coco, files, images, voc
+from regionmill.storage import files, voc
 from regionmill.storage.files import Location
-from regionmill.storage.sources import path_list, tars
-from regionmill.storage.sources.source import Known, Origin, Source
+from regionmill.storage.images import EXTENSIONS
+from regionmill.storage.sources import datasets, folders, path_list
+from regionmill.storage.sources.archives import list_archives
+from regionmill.storage.sources.origin import Origin
+from regionmill.storage.sources.passed_over import (
+    ARCHIVE_KINDS,
+    COMPRESSED,
+    OTHER_CONTAINERS,
+    PassedOver,
+)
+from regionmill.storage.sources.source import Known, Source
+
+SourceLike = Location | Iterable[Location]
+
+_LONGEST_KEY = 4096
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def open_source(
-    location: Location,
+    location: SourceLike,
     *,
     split: str | None = None,
     images: Location | None = None,
     known: Known | None = None,
+    warn: bool = True,
 ) -> Source:
-    """List the images at a path or URL.
+    """List the images of a source.
 
-    `split` chooses among a VOC root's images. `images` names the folder that holds the files of a
-    COCO data set, a VOC root or a list, where that is not the usual one. `known` spares a rerun
-    from reading through all its tars again.
+    Parameters
+    ----------
+    location : path, URL, or iterable of them
+        A folder, a VOC root, a COCO file, a list file, an archive, a pattern, or the images' paths.
+    split : str, optional
+        Chooses among a VOC root's images.
+    images : path or URL, optional
+        The folder that holds the files of a COCO data set, a VOC root or a list, where that is not
+        the usual one.
+    known : callable, optional
+        Gives an earlier listing, which spares reading through unchanged tars again.
+    warn : bool
+        Whether to log what the listing passed over. `Source.passed_over` has it either way.
+
+    Returns
+    -------
+    Source
+
+    Raises
+    ------
+    RegionmillError
+        If there are no images, an archive is damaged, or a name is repeated or cannot be stored.
+
+    Examples
+    --------
+    >>> source = open_source("shards/{000..127}.tar")  # doctest: +SKIP
+    >>> source.keys[0], len(source.read(0))  # doctest: +SKIP
+    ('000.tar/00000.jpg', 48213)
     """
-    url = files.normalize(location)
     folder = None if images is None else files.normalize(images)
-    if folder is not None and not files.is_folder(folder):
+    if folder is not None and files.extension(folder) in ARCHIVE_KINDS and files.is_file(folder):
+        cause = "--images takes a folder; name this archive as the source, and its labels --truth"
+        raise files.refusal(folder, cause)
+    if folder is not None and files.can_list(folder) and not files.is_folder(folder):
         raise files.refusal(folder, "no such folder of images")
-    source = _list(url, split, folder, known)
-    if folder is not None and source.origin.root != folder:
-        raise files.refusal(url, "--images is only for a COCO file, a VOC root or a list of paths")
-    _check_keys(url, source.keys)
-    return source
+
+    passed_over = PassedOver()
+    if isinstance(location, str | os.PathLike):
+        name = files.normalize(location)
+        source = _list(name, split, folder, passed_over, known)
+    else:
+        name = "the list of paths"
+        origin = Origin("list", folder or files.normalize("."))
+        source = _list_paths(name, origin, _as_keys(name, location), passed_over, known)
+    if folder is not None and not source.origin.packed and source.origin.root != folder:
+        raise files.refusal(name, "--images is only for a COCO file, a VOC root or a list of paths")
+
+    lines = passed_over.lines()
+    if not source.keys:
+        raise files.refusal(name, "; ".join(["no images found", *lines]))
+    _check_keys(name, source.keys)
+    for line in lines if warn else ():
+        logging.getLogger(__name__).warning(f"{files.redact(name)}: {line}")
+    return replace(source, passed_over=lines)
 
 
-def _list(url: str, split: str | None, folder: str | None, known: Known | None) -> Source:
+def _list(
+    url: str, split: str | None, folder: str | None, passed_over: PassedOver, known: Known | None
+) -> Source:
     if files.is_folder(url):
-        return _voc(url, split, folder) if voc.is_root(url) else _folder(url, known)
+        if voc.is_root(url):
+            return datasets.list_voc(url, split, folder, passed_over)
+        return folders.list_folder(url, passed_over, known)
     if not files.is_file(url):
-        if re.search(r"[*?\[{]", url):
-            return tars.list_pattern(url, known)
-        raise files.refusal(url, "no such file or folder")
+        if folders.WILDCARD.search(url):
+            return folders.list_pattern(url, passed_over, known)
+        advice = "" if files.can_list(url) else "; on a web server, name a list of URLs"
+        raise files.refusal(url, f"no such file or folder{advice}")
+
     root, name = posixpath.split(url)
     extension = files.extension(name)
     if extension == ".json":
-        return _coco(url, folder)
-    if extension == ".tar":
-        return tars.list_archives(root, [name], known)
-    if extension in images.EXTENSIONS:
+        return datasets.list_coco(url, folder)
+    if extension in ARCHIVE_KINDS:
+        return list_archives(root, [name], passed_over, known)
+    if extension in EXTENSIONS:
         return Source.numbered(Origin("folder", root), [name])
-    if extension in (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".rar"):
-        raise files.refusal(url, "only a plain .tar can be read in place; unpack this archive")
+    if extension in COMPRESSED | OTHER_CONTAINERS:
+        cause = "only plain tar, zip and Parquet files can be read in place; unpack this archive"
+        raise files.refusal(url, cause)
     origin = Origin("list", folder or root)
-    return Source.numbered(origin, path_list.read(url, origin))
+    return _list_paths(url, origin, path_list.read(url, origin, passed_over), passed_over, known)
 
 
-def _folder(root: str, known: Known | None) -> Source:
-    names = files.walk(root, images.EXTENSIONS | {".tar"})
-    archives = [name for name in names if files.extension(name) == ".tar"]
-    if not archives:
-        return Source.numbered(Origin("folder", root), names)
-    if len(archives) == len(names):
-        return tars.list_archives(root, archives, known)
-    loose = [name for name in names if files.extension(name) != ".tar"]
-    if len(loose) < len(archives):  # shards with a stray picture, rather than unpacked archives
-        cause = f"holds both tar archives and images ({loose[0]}); for the tars, name {root}/*.tar"
-        raise files.refusal(root, cause)
-    return Source.numbered(Origin("folder", root), loose)
+def _as_keys(name: str, paths: Iterable[Location]) -> list[str]:
+    try:
+        return [os.fsdecode(path) for path in paths]
+    except TypeError as error:
+        raise files.refusal(name, f"a source is a path, a URL or a list of them: {error}") from None
 
 
-def _voc(root: str, split: str | None, folder: str | None) -> Source:
-    folder = folder or f"{root}/JPEGImages"
-    found = [posixpath.splitext(name) for name in files.walk(folder, images.EXTENSIONS)]
-    suffixes = [suffix for suffix, _ in Counter(suffix for _, suffix in found).most_common()]
-    stems = [stem for stem, _ in found]
-    keys = stems if split is None else voc.read_split(root, split, set(stems)).stems
-    if keys and set(stems).isdisjoint(keys):
-        raise files.refusal(folder, f"holds no image of the split {split}, such as {keys[0]}")
-    return Source.numbered(Origin("voc", folder, suffixes), keys)
+def _list_paths(
+    name: str, origin: Origin, keys: list[str], passed_over: PassedOver, known: Known | None
+) -> Source:
+    """List the images, or the archives of one kind, that a list names."""
+    _check_keys(name, keys)  # before any is asked for
+    extensions = set(map(files.extension, keys))
+    if extensions.isdisjoint(ARCHIVE_KINDS):
+        path_list.check_some_exist(name, origin, keys)
+        return Source.numbered(origin, keys)
+    if len(extensions) > 1:
+        archive = next(key for key in keys if files.extension(key) in ARCHIVE_KINDS)
+        cause = "a list names only images, or only archives of one kind"
+        raise files.refusal(name, f"has {archive} among other files; {cause}")
+    urls = [files.normalize(origin.url(key)) for key in keys]
+    first, last = min(urls).split("/")[:-1], max(urls).split("/")[:-1]  # all share what these do
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+    root = "/".join(part for part, _ in shared)
+    if not root or root.endswith("/"):  # they share no folder, or not even a host
+        return list_archives(origin.root, urls, passed_over, known)
+    return list_archives(root, [url[len(root) + 1 :] for url in urls], passed_over, known)
 
 
-def _coco(url: str, folder: str | None) -> Source:
-    listed, _, categories = coco.read_dataset(url, annotations=False)
-    origin = Origin("coco", folder or _coco_folder(url, listed[0].file_name))
-    ids = [image.id for image in listed]
-    if not all(isinstance(image_id, int) for image_id in ids):
-        ids = list(range(len(listed)))
-    keys = [image.file_name for image in listed]
-    return Source(origin, keys, np.array(ids, np.int64), None, coco.least_category(categories))
-
-
-def _coco_folder(url: str, file_name: str) -> str:
-    """COCO's own layout, else where labelling tools put the images: by the file, or in images/."""
-    here, name = posixpath.split(url)
-    above, part = posixpath.dirname(here), posixpath.splitext(name)[0].split("_", 1)[-1]
-    usual = f"{above}/{part}"
-    if files.is_folder(usual) and posixpath.basename(here) == "annotations":
-        return usual
-    for folder in (
-        here,
-        f"{here}/images",
-        f"{here}/data",
-        f"{above}/images/{part}",
-        f"{above}/images",
-    ):
-        if files.is_file(Origin("coco", folder).url(file_name)):
-            return folder
-    raise files.refusal(url, f"its images are not in {usual}; name their folder with --images")
-
-
-def _check_keys(url: str, keys: list[str]) -> None:
-    if not keys:
-        raise files.refusal(url, "no images found")
-    if len(set(keys)) < len(keys):
-        raise files.refusal(url, f"lists {Counter(keys).most_common(1)[0][0]!r} more than once")
+def _check_keys(name: str, keys: list[str]) -> None:
+    """Refuse keys that a store could not keep, or could not tell apart."""
     for key in keys:
-        if not key.isascii() and re.search("[\ud800-\udfff]", key):
-            raise files.refusal(url, f"the name {key!a} is not UTF-8; rename that file")
+        if len(key) > _LONGEST_KEY:
+            raise files.refusal(name, f"a name has {len(key):,} characters, and is no file's")
+        if "\0" in key:
+            raise files.refusal(name, f"the name {key!a} holds a NUL character")
+        if not key.isascii() and _SURROGATE.search(key):
+            raise files.refusal(name, f"the name {key!a} is not UTF-8; rename that file")
+    files.refuse_credentials(keys)
+    if len(set(keys)) < len(keys):
+        raise files.refusal(name, f"lists {Counter(keys).most_common(1)[0][0]!r} more than once")

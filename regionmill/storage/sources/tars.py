@@ -1,114 +1,170 @@
-"""Index the images in tar archives, and in tars inside them, so that each can be read in place."""
+"""Index the images in a tar, and in the tars inside it. A span is an offset and a length."""
 
-from __future__ import annotations
-
-import hashlib
-import os
 import posixpath
 import re
-import uuid
-from array import array
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, TypeAlias
+import tarfile
+from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
-from braceexpand import braceexpand
-from tqdm import tqdm
 
 from regionmill.storage import files, images
-from regionmill.storage.sources import tar_headers
-from regionmill.storage.sources.source import Known, Origin, Source
+from regionmill.storage.sources.classes import Classes
+from regionmill.storage.sources.members import Members, Span
+from regionmill.storage.sources.passed_over import PassedOver
+from regionmill.storage.threads import map_ahead
 
-_WANTED = (".tar", *images.EXTENSIONS)
 _REMOTE_READERS = 16
 _REMOTE_BLOCK = 2 << 20  # headers lie an image apart: one request for many beats one for each
-_CHANGE_MARKS = ("mtime", "ETag", "etag", "generation", "LastModified")
+_LONGEST_LABEL = 256
+_LONGEST_CHAIN = 40  # of links, as in Linux
+# The fields under which WebDataset samples keep pictures that annotate their photo.
+_ANNOTATION = re.compile(
+    r"seg|mask|label|depth|normal|instance|semantic|panoptic|annot|matte|(?:^|[._])(?:gt|ann)\b",
+    re.IGNORECASE,
+)
 
-Index: TypeAlias = "tuple[list[str], array[int]]"
+_Row = tuple[str, Span, str | None]  # an image's key, span and class label
 
 
-def list_pattern(pattern: str, known: Known | None) -> Source:
-    """The archives that a glob or a brace range such as `shards/{000..127}.tar` names."""
-    root = posixpath.dirname(re.split(r"[*?\[{]", pattern)[0])
-    filesystem, top = files.filesystem(root)
+def index(url: str, name: str, passed_over: PassedOver) -> Members:
+    """List the images in the tar at `url`, with keys that start with `name`.
+
+    Raises
+    ------
+    RegionmillError
+        If the archive is cut short, damaged or compressed.
+    """
     try:
-        expanded = list(braceexpand(pattern[len(root) :].lstrip("/")))
-    except ValueError:
-        raise files.refusal(pattern, "unbalanced braces") from None
-    names: list[str] = []
-    for name in expanded:
-        if not re.search(r"[*?\[]", name):
-            names.append(name)
-            continue
-        with files.refusing(pattern):
-            matches = sorted(files.retry(partial(filesystem.glob, posixpath.join(top, name)), root))
-        relative = (match[len(top) :].lstrip("/") for match in matches)
-        names += [match for match in relative if not files.is_hidden(match)]
-    archives = [name for name in names if files.extension(name) == ".tar"]
-    if archives:
-        return list_archives(root, archives, known)
-    keys = [name for name in names if files.extension(name) in images.EXTENSIONS]
-    if not keys:
-        raise files.refusal(pattern, "matches no tar archive and no image")
-    return Source.numbered(Origin("folder", root), keys)
-
-
-def list_archives(root: str, names: list[str], known: Known | None) -> Source:
-    """The images of the named archives under `root`, in the order in which they are stored."""
-    keys: list[str] = []
-    spans = array("q")
-    readers = 1 if files.is_local(root) else _REMOTE_READERS
-    with ThreadPoolExecutor(readers) as outer, ThreadPoolExecutor(readers) as inner:
-        stamps = outer.map(_stamp, (files.resolve(root, name) for name in names))
-        stamp = hashlib.sha256(repr(list(zip(names, stamps, strict=True))).encode()).hexdigest()
-        origin = Origin("tar", root, stamp=stamp)
-        if known is not None and (listed := known(origin)) is not None:
-            return listed
-        found = outer.map(lambda name: _index(files.resolve(root, name), name, 0, inner.map), names)
-        for more_keys, more_spans in tqdm(found, "reading tars", len(names), delay=3, leave=False):
-            keys += more_keys
-            spans += more_spans
-    return Source.numbered(origin, keys, np.frombuffer(spans, np.int64).reshape(-1, 2))
-
-
-def _stamp(url: str) -> list[str]:
-    """What changes when a file is written again."""
-    filesystem, path = files.filesystem(url if "://" in url else os.path.realpath(url))
-    with files.refusing(url):
-        info = files.retry(lambda: filesystem.info(path), url)
-    marks = [str(info[name]) for name in _CHANGE_MARKS if info.get(name)]
-    return [str(info["size"]), *(marks or [uuid.uuid4().hex])]
-
-
-def _index(url: str, prefix: str, start: int, map_inner: Callable[..., Any] = map) -> Index:
-    """The keys and spans of the archive at `start`, and of the archives inside it."""
-    try:
-        with files.refusing(url):
-            found = files.retry(lambda: _scan(url, prefix, start), url)
-    except ValueError as error:
+        rows = _rows(url, name, (0, files.stat(url).size), passed_over, is_outermost=True)
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
         raise files.refusal(url, f"truncated, damaged or compressed tar: {error}") from None
-    inner = [(key, offset) for key, offset, _ in found if key[-4:].lower() == ".tar"]
-    indices = map_inner(lambda archive: _index(url, *archive), inner)
-    keys: list[str] = []
-    spans = array("q")
-    for key, offset, size in found:
-        is_archive = key[-4:].lower() == ".tar"
-        more_keys, more_spans = next(indices) if is_archive else ([key], (offset, size))
-        keys += more_keys
-        spans.extend(more_spans)
-    return keys, spans
+    spans = np.array([span for _, span, _ in rows], np.int64).reshape(-1, 2)
+    classes = Classes.of(label for _, _, label in rows)
+    return Members([key for key, _, _ in rows], spans, spans[:, 1], classes)
 
 
-def _scan(url: str, prefix: str, start: int) -> list[tuple[str, int, int]]:
-    filesystem, path = files.filesystem(url)
-    found = []
-    local = files.is_local(url)
-    with open(url, "rb") if local else filesystem.open(path, block_size=_REMOTE_BLOCK) as file:
-        for name, offset, size in tar_headers.members(file, start):
-            if name.lower().endswith(_WANTED):
-                name = posixpath.normpath(name).lstrip("/")
-                if not files.is_hidden(name):
-                    found.append((f"{prefix}/{name}", offset, size))
-    return found
+def members(file: IO[bytes], start: int, stop: int) -> Iterator[tarfile.TarInfo]:
+    """Yield the headers between two offsets, also those of tars appended to the first."""
+    while start < stop:
+        file.seek(start)
+        with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+            while (member := archive.next()) is not None:
+                if member.size < 0 or archive.offset > stop:
+                    raise ValueError(f"it ends inside {member.name[:200]!r}")
+                yield member
+            start = archive.offset
+        # `tarfile` stops in silence at a cut or a damaged header, so look for the closing zeros.
+        file.seek(start)
+        if start >= stop or file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise ValueError(f"no header at byte {start:,}")
+        start = _skip_zeros(file, stop)
+
+
+def _skip_zeros(file: IO[bytes], stop: int) -> int:
+    """Return the offset of the next block that holds something, or `stop`."""
+    while (offset := file.tell()) < stop and (block := file.read(tarfile.BLOCKSIZE)):
+        if block.strip(b"\0"):
+            return offset
+    return stop
+
+
+def _rows(
+    url: str, prefix: str, span: Span, passed_over: PassedOver, is_outermost: bool = False
+) -> list[_Row]:
+    """List the images in the tar at `span`, where each inner tar stands for its own images."""
+    spans, labels = _scan(url, prefix, span, passed_over)
+    annotations = _annotations([key for key, _ in spans])
+
+    def rows_of_inner(inner: tuple[str, Span]) -> list[_Row]:
+        return _rows(url, *inner, passed_over)
+
+    inner_tars = [(key, span) for key, span in spans if files.extension(key) == ".tar"]
+    if is_outermost and not files.is_local(url):
+        inner_rows: Iterator[list[_Row]] = map_ahead(rows_of_inner, inner_tars, _REMOTE_READERS)
+    else:
+        inner_rows = map(rows_of_inner, inner_tars)
+    rows: list[_Row] = []
+    for key, span in spans:
+        extension = files.extension(key)
+        if extension == ".tar":
+            rows += next(inner_rows)
+        elif extension not in images.EXTENSIONS:
+            passed_over.add(key, "an archive inside a tar; unpack it")
+        elif key in annotations:
+            passed_over.add(key, "an annotation of its sample's photo")
+        elif labels:
+            stem, sample = posixpath.splitext(key)[0], _sample_and_field(key)[0]
+            rows.append((key, span, labels.get(stem) or labels.get(sample)))
+        else:
+            rows.append((key, span, None))
+    return rows
+
+
+def _scan(
+    url: str, prefix: str, span: Span, passed_over: PassedOver
+) -> tuple[list[tuple[str, Span]], dict[str, str]]:
+    """Return the key and span of each image and archive, and the text of each sample's `.cls`."""
+    names: list[str] = []
+    contents: dict[str, Span] = {}
+    links: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    with files.open_file(url, _REMOTE_BLOCK) as file:
+        for member in members(file, span[0], span[0] + span[1]):
+            name = _clean(member.name)
+            if member.islnk():
+                links[name] = _clean(member.linkname)
+            elif member.issym():
+                target = posixpath.join(posixpath.dirname(name), member.linkname)
+                links[name] = posixpath.normpath(target)
+            elif member.isreg() and not member.issparse():
+                contents[name] = member.offset_data, member.size
+                if name.endswith(".cls") and member.size <= _LONGEST_LABEL:
+                    file.seek(member.offset_data)
+                    label = file.read(member.size).decode(errors="replace").strip()
+                    if label not in ("", "-1"):
+                        labels[f"{prefix}/{name.removesuffix('.cls')}"] = label
+            if not member.isdir():
+                names.append(name)
+    spans = []
+    for name in names:
+        key = f"{prefix}/{name}"
+        may_link_to_folder = name in links and not files.extension(name)
+        if passed_over.admits(key) or may_link_to_folder:
+            target = _follow(name, links, contents)
+            if target is None:
+                passed_over.add(key, "a link to no file of its tar, or a sparse file")
+            elif not may_link_to_folder:
+                spans.append((key, target))
+    return spans, labels
+
+
+def _clean(name: str) -> str:
+    return posixpath.normpath(name).lstrip("/")
+
+
+def _follow(name: str, links: dict[str, str], contents: dict[str, Span]) -> Span | None:
+    for _ in range(_LONGEST_CHAIN):
+        if name in contents or name not in links:
+            return contents.get(name)
+        name = links[name]
+    return None
+
+
+def _sample_and_field(key: str) -> tuple[str, str]:
+    """Split as WebDataset does, at the name's first dot: `a/s0.seg.png` is `a/s0`, `seg.png`."""
+    folder, _, name = key.rpartition("/")
+    stem, _, field = name.partition(".")
+    return f"{folder}/{stem}", field
+
+
+def _annotations(keys: list[str]) -> set[str]:
+    """Return the keys, such as `s0.seg.png`, that annotate a photo of the same sample."""
+    photos, candidates = set(), []
+    for key in keys:
+        sample, field = _sample_and_field(key)
+        if "." in field and _ANNOTATION.search(field):
+            candidates.append((key, sample))
+        else:
+            photos.add(sample)
+    return {key for key, sample in candidates if sample in photos}

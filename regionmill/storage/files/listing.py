@@ -1,0 +1,203 @@
+"""What exists: the names in folders, and files' sizes and versions."""
+
+import hashlib
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from regionmill.storage.files import remote, web
+from regionmill.storage.files.locations import extension, is_hidden, is_junk, is_local, is_web
+from regionmill.storage.files.messages import refusing
+from regionmill.storage.threads import map_ahead
+
+# What file systems call the detail that changes when a file is written again, the best first.
+_VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created")
+_THREADS = 32
+_WORTH_A_LISTING = 50  # files wanted from one remote folder
+
+
+class FileInfo(NamedTuple):
+    """What a file system tells of a file without reading it."""
+
+    size: int  # in bytes, or -1 if unknown
+    version: int  # fits int64, and changes with the file's time or ETag; 0 if unknown
+
+
+def can_list(url: str) -> bool:
+    """Whether `names` can be trusted here. A web server need not list its folders."""
+    return not is_web(url)
+
+
+def exists(url: str) -> bool:
+    """Whether there is a file or a folder. A server's failure is an `OSError`, and not a no."""
+    return _type_of(url) is not None
+
+
+def is_folder(url: str) -> bool:
+    with refusing(url):
+        return can_list(url) and _type_of(url) == "directory"
+
+
+def is_file(url: str) -> bool:
+    with refusing(url):
+        return _type_of(url) == "file"
+
+
+def stat(url: str) -> FileInfo:
+    """Return a file's size and version. Links are followed."""
+    if is_local(url):
+        status = os.stat(url)
+        return FileInfo(status.st_size, status.st_mtime_ns % 2**63)
+    return _file_info(_details(url))
+
+
+def stat_many(urls: Sequence[str]) -> Iterator[FileInfo | None]:
+    """Yield each file's `stat` in few requests: None if it is missing, unknowns if it fails."""
+    folders = defaultdict(list)
+    for url in urls:
+        if not is_local(url):
+            folders[posixpath.dirname(url)].append(url)
+    found: dict[str, FileInfo | None] = {}
+    singles = []
+    for folder, wanted in folders.items():
+        listed = _files_in(folder) if len(wanted) >= _WORTH_A_LISTING else {}
+        found.update((url, listed[url]) for url in wanted if url in listed)
+        singles += [url for url in wanted if url not in listed]
+    found.update(zip(singles, map_ahead(_try_stat, singles, _THREADS), strict=True))
+    for url in urls:
+        yield found[url] if url in found else _try_stat(url)
+
+
+def names(folder: str) -> list[str]:
+    """Return the sorted names in a folder; none if it is missing."""
+    try:
+        paths = os.listdir(folder) if is_local(folder) else remote.call(folder, "ls", detail=False)
+    except FileNotFoundError:
+        return []
+    except OSError:
+        if can_list(folder):
+            raise
+        return []  # a web server that forbids listing
+    return sorted(posixpath.basename(path) for path in paths if not path.endswith("/"))
+
+
+def walk(root: str, extensions: Collection[str]) -> list[str]:
+    """Return the sorted relative paths of the visible files under `root` with such an extension."""
+    found = (name for name, _ in scan(root) if extension(name) in extensions)
+    return sorted(name for name in found if not is_hidden(name))
+
+
+def scan(root: str) -> Iterator[tuple[str, FileInfo | None]]:
+    """Yield the relative path of each file under `root`, with its `stat` where that comes free.
+
+    Junk is left out. Of a hidden folder, which may be a huge cache, only the top level is listed.
+    """
+    with refusing(root):
+        yield from _scan_locally(root, "", frozenset()) if is_local(root) else _scan_remotely(root)
+
+
+def glob(root: str, pattern: str) -> list[str]:
+    """Return the sorted paths under `root` that match a pattern, relative to it."""
+    fs, top = remote.filesystem(root)
+    with refusing(root):
+        matches = remote.retry(lambda: fs.glob(posixpath.join(top, pattern)), root)
+    return sorted(match[len(top) :].lstrip("/") for match in matches)
+
+
+def _type_of(url: str) -> str | None:
+    if is_local(url):
+        return "directory" if os.path.isdir(url) else "file" if os.path.exists(url) else None
+    try:
+        return str(_details(url)["type"])  # fsspec's own `exists` answers False to a time-out
+    except FileNotFoundError:
+        return None
+
+
+def _details(url: str) -> dict[str, Any]:
+    return web.info(url) if is_web(url) else remote.call(url, "info")
+
+
+def _file_info(details: dict[str, Any]) -> FileInfo:
+    size = -1 if details.get("size") is None else int(details["size"])
+    mark = next(filter(None, map(details.get, _VERSION_DETAILS)), None)
+    if mark is None:
+        return FileInfo(size, 0)
+    # A listing and a single request may spell the same mark in two ways.
+    text = str(mark.timestamp() if isinstance(mark, datetime) else mark).strip('"')
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return FileInfo(size, int.from_bytes(digest, signed=True))
+
+
+def _try_stat(url: str) -> FileInfo | None:
+    try:
+        return stat(url)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return FileInfo(-1, 0)
+
+
+def _files_in(folder: str) -> dict[str, FileInfo]:
+    """Return a remote folder's files by their URLs, or none if it cannot be listed."""
+    with suppress(OSError):
+        entries = remote.call(folder, "ls", detail=True) if can_list(folder) else []
+        return {
+            f"{folder}/{posixpath.basename(entry['name'])}": _file_info(entry)
+            for entry in entries
+            if entry["type"] == "file"
+        }
+    return {}
+
+
+def _scan_locally(
+    folder: str, prefix: str, ancestors: frozenset[str]
+) -> Iterator[tuple[str, None]]:
+    real = os.path.join(os.path.realpath(folder), "")
+    if any(ancestor.startswith(real) for ancestor in ancestors):
+        return  # a link back to a folder above: a loop
+    in_hidden_folder = is_hidden(prefix)
+    if in_hidden_folder and not os.access(folder, os.R_OK):
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_junk(entry.name):
+                continue
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                if not in_hidden_folder:
+                    inside = f"{prefix}{entry.name}/"
+                    yield from _scan_locally(entry.path, inside, ancestors | {real})
+            elif entry.is_symlink() or entry.is_file():  # a broken link gets its error later
+                yield prefix + entry.name, None
+
+
+def _scan_remotely(root: str) -> Iterator[tuple[str, FileInfo]]:
+    """List one folder at a time, because fsspec keeps a large record for each file."""
+    fs, top = remote.filesystem(root)
+    top = top.rstrip("/")
+
+    def entries_of(folder: str) -> list[dict[str, Any]]:
+        entries = remote.retry(lambda: fs.ls(folder, detail=True), root)
+        # A key with "//" lies in a folder without a name, which `ls` cannot enter.
+        if any(entry["name"] == f"{folder}/" for entry in entries):
+            below = remote.retry(lambda: fs.find(folder, detail=True, prefix="/"), root)
+            entries += [entry for name, entry in below.items() if name.startswith(f"{folder}//")]
+        return [entry for entry in entries if entry["name"].startswith(f"{folder}/")]
+
+    level = [top]
+    while level:
+        folders, level = level, []
+        for folder, entries in zip(folders, map_ahead(entries_of, folders, 8), strict=True):
+            for entry in entries:
+                path = entry["name"].rstrip("/")
+                name = path[len(top) + 1 :]
+                if path == folder or is_junk(name):
+                    continue
+                if entry["type"] != "directory":
+                    if not entry["name"].endswith("/"):  # else a marker of a folder
+                        yield name, _file_info(entry)
+                elif not is_hidden(folder[len(top) + 1 :]):
+                    level.append(path)

@@ -1,0 +1,127 @@
+"""Read from web servers, which may be dead, slow, or deaf to requests for a range.
+
+The session and its configured headers are fsspec's. The requests are made here, because fsspec
+takes any answer for the range that it asked for, and any failure of `info` for a missing file.
+"""
+
+import errno
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from regionmill.storage.files import remote
+
+T = TypeVar("T")
+
+# How long a host may stay silent: at first, once it has answered, and once it has been given up.
+FIRST_TIMEOUT, ALIVE_TIMEOUT, DEAD_TIMEOUT = 6.0, 30.0, 1.0
+_WHOLE_REQUEST_TIMEOUT = 600.0
+_MAX_SKIPPED_BYTES = 32 << 20  # downloaded in vain before a range, if the server ignores Range
+
+# What this process has seen of each host, so that only its first file waits for a dead one.
+_is_alive: dict[str, bool] = {}
+
+
+class _StatusError(OSError):
+    def __init__(self, status: int, reason: str | None) -> None:
+        super().__init__(errno.EIO, f"HTTP {status} {reason or ''}")
+        self.status = status
+
+
+def read(url: str, start: int, stop: int | None) -> bytes:
+    """Return the bytes from `start` up to `stop`, or up to the end."""
+
+    async def body(response: Any) -> bytes:
+        if response.status == 416:  # the range starts past the end
+            return b""
+        _check_status(response)
+        if response.status == 206:
+            return bytes(await response.read())
+        if start > _MAX_SKIPPED_BYTES:
+            cause = "the server ignores requests for a range, so download this file first"
+            raise OSError(errno.ESPIPE, cause)
+        whole = bytearray()
+        async for chunk in response.content.iter_any():
+            whole += chunk
+            if stop is not None and len(whole) >= stop:
+                break
+        return bytes(memoryview(whole)[start:stop])
+
+    headers = {}
+    if start or stop is not None:
+        last = "" if stop is None else stop - 1
+        headers = {"Range": f"bytes={start}-{last}", "Accept-Encoding": "identity"}
+    return _request("GET", url, headers, body)
+
+
+def info(url: str) -> dict[str, Any]:
+    """Return a file's size and marks of change, under the names that fsspec gives them."""
+
+    async def details(response: Any) -> dict[str, Any] | None:
+        if response.method == "HEAD" and response.status in (400, 403, 405, 501):
+            return None  # some servers, and signed URLs, allow nothing but GET
+        _check_status(response)
+        is_compressed = response.headers.get("Content-Encoding", "identity") != "identity"
+        return {
+            "type": "file",
+            "size": None if is_compressed else response.content_length,
+            "ETag": response.headers.get("ETag"),
+            "LastModified": response.headers.get("Last-Modified"),
+        }
+
+    headers = {"Accept-Encoding": "identity"}
+    return _request("HEAD", url, headers, details) or _request("GET", url, headers, details) or {}
+
+
+def _check_status(response: Any) -> None:
+    if response.status in (404, 410):
+        raise FileNotFoundError
+    if response.status >= 400:
+        raise _StatusError(response.status, response.reason)
+
+
+def _request(
+    method: str, url: str, headers: Mapping[str, str], handle: Callable[[Any], Awaitable[T]]
+) -> T:
+    """Make a request with retries, and return what `handle` makes of the response."""
+    fs, _ = remote.filesystem(url)  # first, since it says what to install if aiohttp is missing
+    import aiohttp
+    from fsspec.asyn import sync
+
+    host = url.split("/")[2]
+    is_unreachable = False
+
+    async def attempt() -> T:
+        nonlocal is_unreachable
+        timeouts = {None: FIRST_TIMEOUT, True: ALIVE_TIMEOUT, False: DEAD_TIMEOUT}
+        silence = timeouts[_is_alive.get(host)]
+        timeout = aiohttp.ClientTimeout(
+            _WHOLE_REQUEST_TIMEOUT, sock_connect=min(silence, FIRST_TIMEOUT), sock_read=silence
+        )
+        options = {"timeout": timeout} | fs.kwargs
+        options["headers"] = {**options.get("headers", {}), **headers}
+        session = await fs.set_session()
+        is_unreachable = False
+        try:
+            async with session.request(method, fs.encode_url(url), **options) as response:
+                _is_alive[host] = True
+                return await handle(response)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            is_unreachable = True
+            raise
+        except TimeoutError:
+            raise OSError(errno.EAGAIN, f"no answer in {silence:g} s") from None
+
+    def patience(error: Exception) -> float:
+        if _is_alive.get(host) is False:
+            return 0
+        is_restarting = is_unreachable and host in _is_alive
+        if is_restarting or remote.status(error) == 429:
+            return remote.RETRY_SECONDS
+        return remote.HOST_RETRY_SECONDS
+
+    try:
+        return remote.retry(lambda: sync(fs.loop, attempt), url, patience)
+    except OSError:
+        if is_unreachable or host not in _is_alive:
+            _is_alive[host] = False
+        raise

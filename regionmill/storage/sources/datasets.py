@@ -1,0 +1,77 @@
+"""List the images of a labelled data set: a VOC root or a COCO file."""
+
+import posixpath
+from collections import Counter
+
+import numpy as np
+
+from regionmill.storage import coco, files, images, voc
+from regionmill.storage.sources.origin import Origin
+from regionmill.storage.sources.passed_over import PassedOver
+from regionmill.storage.sources.path_list import any_exists, spread
+from regionmill.storage.sources.source import Source
+
+
+def list_voc(root: str, split: str | None, folder: str | None, passed_over: PassedOver) -> Source:
+    """List a VOC root's images by their stems: those of a split, or all."""
+    folder = folder or f"{root}/JPEGImages"
+    found = []
+    for name in sorted(name for name, _ in files.scan(folder) if passed_over.admits(name)):
+        if files.extension(name) in images.EXTENSIONS:
+            found.append(posixpath.splitext(name))
+        else:
+            passed_over.add(name, "an archive among a VOC root's images")
+    suffixes = [suffix for suffix, _ in Counter(suffix for _, suffix in found).most_common()]
+    stems = [stem for stem, _ in found]
+    keys = stems if split is None else voc.read_split(root, split, set(stems)).stems
+    if keys and set(stems).isdisjoint(keys):
+        raise files.refusal(folder, f"holds no image of the split {split}, such as {keys[0]}")
+    return Source.numbered(Origin("voc", folder, suffixes), keys)
+
+
+def list_coco(url: str, folder: str | None) -> Source:
+    """List a COCO file's images, with their ids."""
+    dataset = coco.read_dataset(url, annotations=False)
+    names = [image.file_name for image in dataset.images]
+    root, keys = _locate(url, names, folder)
+    given_ids = [image.id for image in dataset.images]
+    are_numbers = all(isinstance(image_id, int) for image_id in given_ids)
+    return Source(
+        Origin("coco", root),
+        keys,
+        np.array(given_ids if are_numbers else range(len(keys)), np.int64),
+        category_id=coco.least_category(dataset.categories),
+        given_ids=given_ids,
+    )
+
+
+def _locate(url: str, names: list[str], folder: str | None) -> tuple[str, list[str]]:
+    """Return the folder of a COCO file's images, and their names within it.
+
+    Labelling tools often write the folders in which they kept an image, and export it without
+    them. So if the names lead nowhere, their leading folders are dropped, one at a time.
+    """
+    here, file_name = posixpath.split(url)
+    above = posixpath.dirname(here)
+    part = posixpath.splitext(file_name)[0].split("_", 1)[-1]  # instances_val2017.json: val2017
+    usual = [f"{above}/{part}"] if posixpath.basename(here) == "annotations" else []
+    others = [here, f"{here}/images", f"{here}/data", f"{above}/images/{part}", f"{above}/images"]
+    folders = [folder] if folder else [*usual, *others, *([above] if usual else [])]
+    roots = [root for root in folders if not files.can_list(root) or files.is_folder(root)]
+
+    probes = spread(names)
+    depth = max(len(_parts(name)) for name in probes)
+    for kept in (None, *range(depth - 1, 0, -1)):
+        for root in roots:
+            if any_exists(Origin("coco", root), [_last_parts(name, kept) for name in probes]):
+                return root, [_last_parts(name, kept) for name in names]
+    cause = f"its images, such as {names[0]!r}, are not in {folders[0]}"
+    raise files.refusal(url, f"{cause}; name their folder with --images")
+
+
+def _parts(name: str) -> list[str]:
+    return name.replace("\\", "/").split("/")
+
+
+def _last_parts(name: str, count: int | None) -> str:
+    return name if count is None else "/".join(_parts(name)[-count:])

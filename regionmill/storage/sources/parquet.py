@@ -1,0 +1,169 @@
+"""Index and read images kept as bytes in Parquet. A span is a row group and a row within it."""
+
+import errno
+import json
+import os
+import posixpath
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from regionmill.storage import files
+from regionmill.storage.sources.classes import Classes
+from regionmill.storage.sources.members import Members, Span
+from regionmill.storage.sources.passed_over import PassedOver
+
+# The usual names of the columns, in the order of preference.
+_IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "photo", "pixel_values", "webp", "png", "bytes")
+_LABEL_COLUMNS = ("label", "labels", "cls", "class", "fine_label", "class_id", "category")
+_BINARY_TYPES = ("binary", "large_binary", "binary_view")
+_BUFFER_BYTES = 4 << 20  # with a buffer, pyarrow reads page by page, and not a row group at once
+_BATCH_ROWS = 8
+
+_of_this_thread = threading.local()
+
+
+def index(url: str, name: str, passed_over: PassedOver) -> Members:
+    """List the rows of the Parquet file at `url`, with keys that start with `name`.
+
+    The images' bytes are not read. A file without a column of bytes has no images.
+
+    Raises
+    ------
+    RegionmillError
+        If pyarrow is missing, or several columns could be the images.
+    OSError
+        If the file is damaged.
+    """
+    with _naming_damage(url):
+        file = _open(url)
+        column, *others = _image_columns(url, file.schema_arrow) or [""]
+        groups = range(file.num_row_groups if column else 0)
+        spans = [(g, row) for g in groups for row in range(file.metadata.row_group(g).num_rows)]
+        names = _row_names(file, column) if spans else []
+        classes = _classes(file) if spans else Classes.of([])
+    if not column:
+        passed_over.add(name, "a Parquet file without a column of images as bytes")
+    for other in others:
+        passed_over.add(name, f"only its column {other!r}, since the images are in {column!r}")
+    keys = [f"{name}/{row_name}" for row_name in names]
+    sizes = np.full(len(keys), -1, np.int64)
+    return Members(keys, np.array(spans, np.int64).reshape(-1, 2), sizes, classes)
+
+
+class Reader:
+    """Reads rows, fastest in their order: a row group can only be decoded from its start."""
+
+    def __init__(self) -> None:
+        self._url = ""
+        self._file: Any = None
+        self._last: Span | None = None  # of the row that was read last
+        self._rows: Iterator[Any] = iter(())
+
+    def read(self, url: str, span: Span) -> bytes:
+        group, row = span
+        last, self._last = self._last, None  # after a failure, start afresh
+        with _naming_damage(url):
+            if url != self._url or last is None:
+                self._rows = iter(())  # frees its pages
+                self._url, self._file, last = url, _open(url), None
+            if last is None or last[0] != group or last[1] >= row:
+                self._rows, last = _rows_of(url, self._file, group), (group, -1)
+            for _ in range(row - last[1]):
+                value = next(self._rows)
+        self._last = span
+        if not value.is_valid:
+            raise OSError(errno.EIO, "its row holds no image bytes")
+        return bytes(value.as_py())
+
+
+def read(url: str, span: Span) -> bytes:
+    """Read one row. Each thread keeps its place, so that reading rows in order stays cheap."""
+    identity = os.getpid(), url, files.stat(url)
+    if getattr(_of_this_thread, "identity", None) != identity:
+        _of_this_thread.identity, _of_this_thread.reader = identity, Reader()
+    reader: Reader = _of_this_thread.reader
+    return reader.read(url, span)
+
+
+def _open(url: str) -> Any:
+    try:
+        from pyarrow import parquet
+    except ImportError:
+        cause = "reading Parquet needs `pip install 'regionmill[parquet]'`"
+        raise files.refusal(url, cause) from None
+    return parquet.ParquetFile(files.RangeReader(url), buffer_size=_BUFFER_BYTES, pre_buffer=False)
+
+
+@contextmanager
+def _naming_damage(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, StopIteration, NotImplementedError) as error:
+        if getattr(error, "errno", None):  # the file system's own failure
+            raise
+        cause = f"{posixpath.basename(url)} is cut short, damaged or changed"
+        raise OSError(errno.EIO, f"{cause}: {files.describe(error)}") from None
+
+
+def _image_columns(url: str, schema: Any) -> list[str]:
+    """Return the columns of bytes, the images' first. Hugging Face nests them: `image.bytes`."""
+    found = {}
+    for field in schema:
+        for leaf in field.flatten():
+            if str(leaf.type) in _BINARY_TYPES and leaf.name in (field.name, f"{field.name}.bytes"):
+                found[field.name.lower()] = leaf.name
+    usual = [found[name] for name in _IMAGE_COLUMNS if name in found]
+    if len(found) > 1 and not usual:
+        cause = f"any of the columns {', '.join(found)} could hold the images"
+        raise files.refusal(url, f"{cause}; name the right one `image`")
+    return list(dict.fromkeys([*usual, *found.values()]))
+
+
+def _column(file: Any, path: str) -> list[Any]:
+    return list(file.read([path], use_threads=False).flatten().column(0).to_pylist())
+
+
+def _rows_of(url: str, file: Any, group: int) -> Iterator[Any]:
+    """Yield the images of a row group as Arrow scalars, so that skipped rows are not copied."""
+    column = _image_columns(url, file.schema_arrow)[0]
+    for batch in file.iter_batches(_BATCH_ROWS, [group], [column], use_threads=False):
+        values = batch.column(0)
+        yield from values.flatten()[0] if values.type.num_fields else values
+
+
+def _row_names(file: Any, column: str) -> list[str]:
+    """Return each row's file name if all have their own, and else its number."""
+    count = file.metadata.num_rows
+    path_column = column.removesuffix("bytes") + "path"
+    if any(leaf.path == path_column for leaf in file.schema):
+        names = [posixpath.basename(str(path or "")) for path in _column(file, path_column)]
+        if all(names) and len(set(names)) == count:
+            return names
+    return [f"{row:06}" for row in range(count)]
+
+
+def _classes(file: Any) -> Classes:
+    """Return the rows' labels, with the names that Hugging Face keeps in the file's metadata."""
+    schema = file.schema_arrow
+    names_by_column = {}
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for column, feature in features.items():
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+                names_by_column[column] = [str(name) for name in feature["names"]]
+    plain = {field.name.lower(): field.name for field in schema if not field.type.num_fields}
+    candidates = [*_LABEL_COLUMNS, *map(str.lower, names_by_column)]
+    column = next((plain[name] for name in candidates if name in plain), None)
+    if column is None:
+        return Classes.of([None] * file.metadata.num_rows)
+    labels = [None if label == -1 else label for label in _column(file, column)]
+    names = names_by_column.get(column, [])
+    if names and set(labels) <= {None, *range(len(names))}:
+        indices = [-1 if label is None else label for label in labels]
+        return Classes(names, np.array(indices, np.int32))
+    # pandas stores whole numbers as floats when some are missing.
+    return Classes.of(None if label is None else str(label).removesuffix(".0") for label in labels)

@@ -1,0 +1,66 @@
+"""Tell images and archives by their names, and keep count of those that a listing leaves out."""
+
+import threading
+from collections import Counter
+from functools import cache
+
+from regionmill.storage import files, images
+
+ARCHIVE_KINDS = {".tar": "tar", ".zip": "zip", ".parquet": "parquet"}
+COMPRESSED = frozenset({".gz", ".tgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".7z", ".rar"})
+OTHER_CONTAINERS = frozenset({".arrow", ".tfrecord", ".tfrecords", ".rec", ".mdb", ".h5", ".hdf5"})
+_OTHER_IMAGES = frozenset(
+    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2"}  # cameras' own
+    | {".czi", ".dcm", ".dds", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".nd2", ".nii", ".pcx"}
+    | {".pfm", ".psd", ".svg", ".svs", ".tga"}
+)
+
+
+class PassedOver:
+    """What a listing left out that looks like an image or an archive, by reason. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def add(self, name: str, reason: str, count: int = 1) -> None:
+        with self._lock:
+            self._counts[reason] += count
+            self._examples[reason] = min(name, self._examples.get(reason, name))
+
+    def admits(self, name: str) -> bool:
+        """Whether a relative path is an image or an archive to read. If not, it may be counted."""
+        extension = files.extension(name)
+        reason = _why_unreadable(extension)
+        if not (reason or extension in images.EXTENSIONS or extension in ARCHIVE_KINDS):
+            return False
+        if files.is_hidden(name):
+            if not files.is_junk(name):
+                self.add(name, "hidden by a leading dot")
+            return False
+        if reason:
+            self.add(name, reason)
+        return not reason
+
+    def lines(self) -> tuple[str, ...]:
+        """Return a sentence for each reason."""
+        lines = []
+        for reason, count in sorted(self._counts.items()):
+            example = self._examples[reason][:200]
+            others = f" and {count - 1:,} more" if count > 1 else ""
+            lines.append(files.redact(f"passed over {example!r}{others}: {reason}"))
+        return tuple(lines)
+
+
+@cache
+def _why_unreadable(extension: str) -> str:
+    if extension in images.HEIF_EXTENSIONS and not images.can_read_heif():
+        return images.NEEDS_HEIF
+    if extension in _OTHER_IMAGES:
+        return "an image format that is not supported; convert it to PNG or JPEG"
+    if extension in COMPRESSED:
+        return "compressed, so it cannot be read in place; unpack it"
+    if extension in OTHER_CONTAINERS:
+        return "a container that is not supported; only tar, zip and Parquet are"
+    return ""
