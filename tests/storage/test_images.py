@@ -5,7 +5,9 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+import tifffile
+from PIL import Image, ImageOps, PngImagePlugin
+from skimage import data as samples
 
 from regionmill.errors import RegionmillError
 from regionmill.storage import images
@@ -13,6 +15,13 @@ from tests.datasets import file_bytes, put
 from tests.helpers import scene
 
 PIXELS = scene(size=(20, 30))[0]
+PHOTO = samples.astronaut()[::4, ::5]  # it has both 0 and 255
+GREY = PHOTO[:, :, 1]
+
+
+def error(pixels, expected):
+    assert (pixels.dtype, pixels.shape[:2]) == (np.uint8, expected.shape[:2])
+    return np.abs(pixels.astype(int) - np.atleast_3d(expected)).mean()
 
 
 @pytest.mark.parametrize("exif", range(1, 9))
@@ -61,6 +70,8 @@ def test_sixteen_bits_are_scaled(file_format):
         PIXELS.astype(np.uint16) * 257,
         np.dstack([PIXELS, PIXELS[:, :, 0]]),
         np.asfortranarray(PIXELS),
+        PIXELS.transpose(2, 0, 1),
+        (PIXELS / 255).astype(np.float16).transpose(2, 0, 1),
     ],
 )
 def test_arrays_of_every_usual_type(array):
@@ -69,7 +80,9 @@ def test_arrays_of_every_usual_type(array):
     assert (pixels.dtype, pixels.flags.c_contiguous) == (np.uint8, True)
 
 
-@pytest.mark.parametrize("array", [PIXELS.transpose(2, 0, 1), PIXELS[None], PIXELS[:0], None])
+@pytest.mark.parametrize(
+    "array", [np.zeros((7, 8, 9)), PIXELS[None], PIXELS[:0], [[1], [2, 3]], None]
+)
 def test_other_arrays_are_refused(array):
     with pytest.raises(RegionmillError, match=r"shape|empty"):
         images.as_pixels(array)
@@ -128,6 +141,129 @@ def test_awkward_files_agree_with_opencv(shared_data):
     for path in found:
         ours, theirs = images.as_pixels(path), cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
         assert ours.dtype == np.uint8
-        if theirs is not None and path.name != "transparent.gif":  # OpenCV blanks its clear pixels
+        # OpenCV blanks a GIF's clear pixels, and leaves dim 16-bit pictures dim.
+        if theirs is not None and path.name != "transparent.gif" and "16bit" not in path.name:
             assert ours.shape == theirs.shape, path
             assert np.abs(ours.astype(int) - theirs).mean() < 3, path
+
+
+RANGES = {
+    "8 bits in 16": lambda x: x.astype(np.uint16),
+    "10 bits": lambda x: x.astype(np.uint16) << 2,
+    "11 bits": lambda x: x.astype(np.uint16) << 3,
+    "12 bits": lambda x: x.astype(np.uint16) << 4,
+    "15 bits": lambda x: x.astype(np.uint16) << 7,
+    "a camera's offset": lambda x: x.astype(np.uint16) + 2000,
+    "signed": lambda x: x.astype(np.int16) * 8 - 1024,
+    "signed bytes": lambda x: (x.astype(int) - 128).astype(np.int8),
+    "20 bits": lambda x: x.astype(np.int32) << 12,
+    "32 bits": lambda x: x.astype(np.uint32) * 0x01010101,
+    "a little past 1": lambda x: (x / 250).astype(np.float32),
+    "a little below 0": lambda x: (x / 255 - 0.01).astype(np.float32),
+    "tiny": lambda x: (x * 1e-9).astype(np.float32),
+    "up to 300": lambda x: (x * 1.17).astype(np.float32),
+    "-1 to 1": lambda x: x / 127.5 - 1,
+}
+
+
+def tiff_bytes(array, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, array, photometric="rgb" if array.ndim == 3 else None, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("picture", [GREY, PHOTO], ids=["grey", "colour"])
+@pytest.mark.parametrize("name", RANGES)
+def test_any_range_gives_its_properly_scaled_picture_despite_a_hot_pixel(name, picture):
+    array = RANGES[name](picture)
+    hot = array.copy()
+    hot[5, 7] = 1e6 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+    for image in (array, hot, tiff_bytes(array), tiff_bytes(hot, compression="zlib")):
+        assert error(images.as_pixels(image), picture) < 0.6
+
+
+def test_a_dark_photo_in_a_wider_type_keeps_its_levels():
+    assert np.array_equal(images.as_pixels(PHOTO // 3 * np.uint16(257)), PHOTO // 3)
+    assert np.array_equal(images.as_pixels(PHOTO // 3 / 255), PHOTO // 3)
+
+
+@pytest.mark.parametrize("missing", [np.nan, np.inf, -9999, -3.4e38])
+def test_missing_values_do_not_count(missing):
+    heights = GREY * np.float32(3) + 700
+    heights[:, :10] = missing
+    assert error(images.as_pixels(heights)[:, 10:], GREY[:, 10:]) < 0.6
+
+
+def test_flat_and_nearly_empty_pictures():
+    for value, level in [(0, 0), (np.nan, 0), (700.0, 255), (-3, 0)]:
+        assert (images.as_pixels(np.full((9, 9), value)) == level).all()
+    one_dot = np.zeros((50, 50), np.uint16)
+    one_dot[3, 3] = 9
+    assert error(images.as_pixels(one_dot), (one_dot > 0) * 255) == 0
+    assert error(images.as_pixels(one_dot > 0), (one_dot > 0) * 255) == 0
+
+
+@pytest.mark.parametrize("extension", [".png", ".ppm", ".tif", ".jp2"])
+def test_twelve_bit_colour_in_sixteen_bit_files(extension):
+    data = cv2.imencode(extension, PHOTO[:, :, ::-1].astype(np.uint16) << 4)[1].tobytes()
+    assert error(images.as_pixels(data), PHOTO) < (4 if extension == ".jp2" else 0.01)
+
+
+def test_float_colour_tiffs_in_planes_turned_compressed_or_cut():
+    floats = (PHOTO / 255).astype(np.float32)
+    planes = tiff_bytes(floats.transpose(2, 0, 1), planarconfig="separate")
+    turned = tiff_bytes(np.rot90(floats), extratags=[(274, "H", 1, 6)])
+    lzw = cv2.imencode(".tif", floats[:, :, ::-1], [cv2.IMWRITE_TIFF_COMPRESSION, 5])[1].tobytes()
+    for data in (planes, turned, lzw):
+        assert np.array_equal(images.decode(data, "stored").pixels, PHOTO)
+        assert images.stored_frame(data) == (PHOTO.shape[:2], 1)
+    with pytest.raises(images.BadImage, match="truncated"):
+        images.decode(planes[:5000])
+
+
+@pytest.mark.parametrize("add", ["add_text", "add_itxt"])
+def test_a_png_with_much_text_is_an_image(add):
+    text = PngImagePlugin.PngInfo()
+    getattr(text, add)("workflow", "x" * 3_000_000, zip=True)
+    decoded = images.decode(file_bytes(PIXELS, orientation=3, pnginfo=text), "stored")
+    assert np.array_equal(decoded.pixels, PIXELS) and decoded.exif == 3
+
+
+def test_bytes_and_open_files(tmp_path):
+    path = put(tmp_path / "a.png", PIXELS)
+    just_written = io.BytesIO()
+    just_written.write(path.read_bytes())
+    with open(path, "rb") as file:
+        for image in (path.read_bytes(), bytearray(path.read_bytes()), just_written, file):
+            assert np.array_equal(images.as_pixels(image), PIXELS)
+    with open(path) as text, pytest.raises(RegionmillError, match='mode "rb"'):
+        images.as_pixels(text)
+
+
+def test_tensors():
+    torch = pytest.importorskip("torch")
+    tensor = torch.from_numpy(PIXELS).permute(2, 0, 1)
+    for image in (tensor, (tensor / 255).requires_grad_(), tensor.bfloat16()):
+        assert np.array_equal(images.as_pixels(image), PIXELS)
+
+
+def test_heic_is_read_upright():
+    pillow_heif = pytest.importorskip("pillow_heif")
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[274] = 6
+    heif = pillow_heif.from_bytes("RGB", PHOTO.shape[1::-1], PHOTO.tobytes())
+    heif.save(file, quality=95, exif=exif.tobytes())
+    assert error(images.as_pixels(file), np.rot90(PHOTO, -1)) < 6
+
+
+@pytest.mark.parametrize("orientation", ["upright", "stored"])
+@pytest.mark.parametrize("exif", range(1, 9))
+def test_a_reduced_jpeg_is_the_same_picture_and_knows_its_full_size(exif, orientation):
+    data = file_bytes(cv2.resize(PHOTO, (803, 601)), "JPEG", orientation=exif)
+    full = images.decode(data, orientation).pixels
+    reduced = images.load(data, orientation, lambda size: (size[0] // 7, size[1] // 7))
+    assert (reduced.size, reduced.exif) == (full.shape[:2], exif)
+    assert sorted(reduced.pixels.shape[:2]) == [151, 201]
+    shrunk = cv2.resize(full, reduced.pixels.shape[1::-1], interpolation=cv2.INTER_AREA)
+    assert error(reduced.pixels, shrunk) < 6
+    assert np.array_equal(images.load(data, orientation, lambda size: size).pixels, full)
