@@ -1,11 +1,18 @@
-"""Real servers for tests, on loopback or in a test's own namespaces: S3, and Dask with TLS."""
+"""Real servers for tests, on loopback or in a test's own namespaces: web, S3, and Dask."""
 
 import json
 import os
+import re
 import shutil
+import socket
+import socketserver
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+import time
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from distributed import Security
@@ -13,6 +20,101 @@ from distributed import Security
 from tests.scripted import PATIENCE, free_ports, started, wait_until
 
 ACCESS_KEY, SECRET_KEY = "regionmill-test-key", "regionmill-test-secret"
+
+
+class LoopbackServer(socketserver.ThreadingTCPServer):
+    """Serves at `url` within a `with` block. `requests` has each one's method and path."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.requests = []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may hang up early
+            super().handle_error(*_)
+
+
+class WebServer(LoopbackServer):
+    """Serves a folder's files, and lists no folders.
+
+    `statuses[path]` is a list of statuses to answer with before the file itself.
+    """
+
+    def __init__(self, folder, ranges=True):
+        pytest.importorskip("aiohttp")
+        super().__init__(_FileHandler)
+        self.folder, self.ranges, self.statuses = folder, ranges, {}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self, status, body=b"", **headers):
+        self.server.requests.append((self.command, self.path))
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class _FileHandler(Handler):
+    def do_GET(self):
+        name = unquote(urlsplit(self.path).path).lstrip("/")
+        path = self.server.folder / name
+        if self.server.statuses.get(name):
+            return self.answer(self.server.statuses[name].pop(0))
+        if not path.is_file():
+            return self.answer(404)
+        data, etag = path.read_bytes(), f'"{path.stat().st_mtime_ns}"'
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if not (wanted and self.server.ranges):
+            return self.answer(200, data, ETag=etag)
+        part = data[int(wanted[1]) : int(wanted[2] or len(data)) + 1]
+        return self.answer(206 if part else 416, part, ETag=etag)
+
+    do_HEAD = do_GET
+
+
+class SlowProxy(LoopbackServer):
+    """Passes HTTP on to a loopback server's `url`, and holds each request for `latency` seconds."""
+
+    def __init__(self, url, latency=0.03):
+        super().__init__(_Relay)
+        self.target, self.latency = ("127.0.0.1", urlsplit(url).port), latency
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        with socket.create_connection(self.server.target) as upstream:
+            for end in (self.request, upstream):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self.pass_answers, args=[upstream], daemon=True).start()
+            while data := self.request.recv(1 << 20):
+                if line := re.match(rb"([A-Z]+) (/\S*) HTTP/1", data):
+                    self.server.requests.append((line[1].decode(), line[2].decode()))
+                    time.sleep(self.server.latency)
+                upstream.sendall(data)
+
+    def pass_answers(self, upstream):
+        with suppress(OSError):
+            while data := upstream.recv(1 << 20):
+                self.request.sendall(data)
+            self.request.shutdown(socket.SHUT_RDWR)
 
 
 class S3Server:
@@ -71,8 +173,8 @@ class S3Server:
     def kill(self):
         self._stack.close()
         for role, port in (("filer", self._ports[4]), ("s3", self._ports[6])):
-            if os.path.exists(socket := f"/tmp/seaweedfs-{role}-{port}.sock"):
-                os.unlink(socket)
+            if os.path.exists(path := f"/tmp/seaweedfs-{role}-{port}.sock"):
+                os.unlink(path)
 
     def python(self, code):
         """Run Python on the server's host, with `fs` as its file system."""

@@ -1,11 +1,11 @@
 import os
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from regionmill.errors import RegionmillError
 from regionmill.storage import files
+from regionmill.storage.threads import map_ahead
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -48,43 +48,6 @@ def test_a_named_pipe_does_not_block(tmp_path):
     assert files.read(str(tmp_path / "a.jpg")) == b""
 
 
-@pytest.fixture
-def server():
-    """A URL with credentials, and the list of statuses that it answers with before a 200."""
-    pytest.importorskip("aiohttp")
-    statuses = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(statuses.pop(0) if statuses else 200)
-            self.end_headers()
-            self.wfile.write(b"image")
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as http:
-        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://me:hunter2@127.0.0.1:{http.server_port}/a.jpg?sig=hunter3", statuses
-        http.shutdown()
-
-
-def test_passing_faults_are_retried(server, caplog):
-    url, statuses = server
-    statuses += [503, 429, 500]
-    assert files.read(url) == b"image"
-    assert "retrying" in caplog.text and "hunter" not in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("status", "kind"), [(503, OSError), (403, OSError), (404, FileNotFoundError)]
-)
-def test_a_lasting_fault_is_told_apart_and_names_no_credentials(server, monkeypatch, status, kind):
-    monkeypatch.setattr(files.remote, "HOST_RETRY_SECONDS", 0)
-    url, statuses = server
-    statuses += [status] * 9
-    with pytest.raises(kind, match=r"a\.jpg") as raised:
-        files.read(url)
-    assert "hunter" not in str(raised.value)
-
-
 @pytest.mark.parametrize(
     ("text", "safe"),
     [
@@ -104,3 +67,75 @@ def test_redact(monkeypatch, text, safe):
 def test_an_unknown_protocol_is_one_clear_error():
     with pytest.raises(RegionmillError, match="nosuch://bucket"):
         files.read("nosuch://me:pw@bucket/a")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://key:hunter2@bucket/a.jpg",
+        "http://hunter2@127.0.0.1/a.jpg",
+        "http://127.0.0.1/a.jpg?w=9&X-Amz-Signature=hunter2",
+        "http://127.0.0.1/a.jpg?k=hunter2hunter2hunter2",
+    ],
+)
+def test_keys_with_credentials_are_refused(url):
+    files.refuse_credentials(["http://127.0.0.1/a@2x.jpg?w=640&format=jpg", "me@home/a?key=b.jpg"])
+    with pytest.raises(RegionmillError, match=r"a\.jpg holds credentials") as refusal:
+        files.refuse_credentials([url])
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["simplecache::memory://a", "zip://*.jpg::memory://a.zip"])
+def test_chained_urls_get_one_line(url):
+    with pytest.raises(RegionmillError, match="chained URLs"):
+        files.normalize(url)
+
+
+def test_a_name_may_hold_two_colons(folder):
+    url = files.normalize(files.join(folder, "std::vector", "a::b.jpg"))
+    files.write(url, b"image")
+    assert files.read(url) == b"image" and files.stat(url).size == 5
+    assert files.walk(folder, {".jpg"}) == files.glob(folder, "*/*") == ["std::vector/a::b.jpg"]
+
+
+def test_a_nul_in_a_name_is_one_line(tmp_path):
+    with pytest.raises(RegionmillError, match="NUL"):
+        files.read_or_refuse(f"{tmp_path}/a\0.jpg")
+
+
+def test_many_files_are_looked_up_as_each_one_is(folder):
+    urls = [files.join(folder, f"{size}.bin") for size in range(60)]
+    for size, url in enumerate(urls[:-1]):
+        files.write(url, bytes(size))
+    infos = list(files.stat_many(urls))
+    assert infos == [*map(files.stat, urls[:-1]), None]
+    assert [info.size for info in infos[:-1]] == list(range(59))
+
+
+def test_reading_and_writing_need_no_call_that_windows_lacks(tmp_path, monkeypatch):
+    open_descriptor = os.open
+
+    def open_files_only(path, *args, **options):
+        if os.path.isdir(path):
+            raise PermissionError(path)
+        return open_descriptor(path, *args, **options)
+
+    monkeypatch.setattr(os, "open", open_files_only)
+    monkeypatch.delattr(os, "pread")
+    files.write(f"{tmp_path}/a", b"0123456789")
+    with files.ranges(f"{tmp_path}/a") as read:
+        assert (read(7, 20), read(1, 3)) == (b"789", b"12")
+
+
+def test_the_thread_map_is_ordered_concurrent_and_lazy():
+    items, together = iter(range(100)), threading.Barrier(3)
+
+    def square_when_three_run(item):
+        if item < 3:
+            together.wait(60)
+        return item**2
+
+    results = map_ahead(square_when_three_run, items, threads=3)
+    assert [next(results) for _ in range(5)] == [0, 1, 4, 9, 16]
+    assert next(items) == 5 + 3
+    results.close()

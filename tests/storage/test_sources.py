@@ -2,15 +2,13 @@ import json
 import os
 import pickle
 import shutil
-import tarfile
 import uuid
 
 import fsspec
-import numpy as np
 import pytest
 
 from regionmill.errors import RegionmillError
-from regionmill.storage.sources import Origin, open_source
+from regionmill.storage.sources import FileStats, Origin, open_source
 from tests.datasets import edit_json, put, tar_bytes, write_coco, write_voc
 
 NAMES = ["a.jpg", "b c.PNG", "sub/ü 猫.JPEG"]
@@ -65,6 +63,10 @@ LISTS = {
     "labels": "{0} 3\n{1} 14\n{2}\t0\n",
     "csv": 'file,label\n{0},cat\n"{1}",dog\n,\n{2};x\n',
     "pairs": "{0} m/0.png\n{1} m/1.png\n{2},m/2.png\n",
+    "ids first": "1 {0}\n2 {1}\n3 {2}\n",
+    "ids first, under a header": "id path\n1 {0} 7\n2 {1} 7\n3 {2} 7\n",
+    "mxnet": "0\t3.0\t{0}\n1\t4.0\t{1}\n2\t4.0\t{2}\n",
+    "csv without a header": '0,{0}\n1,"{1}"\n2,{2}\n',
     "csv with an index": ",file,mask\n0,{0},m/0.png\n1,{1},m/1.png\n2,{2},m/2.png\n",
 }
 
@@ -101,6 +103,8 @@ def test_a_list_keeps_its_order_and_its_lines(folder, tmp_path):
         ("x/a.jpg\nx/b.jpg\n", "found none of the images"),
         ("a.jpg\n".encode("utf-16"), "not UTF-8"),
         ("a.jpg\n".encode("utf-16-le"), "not UTF-8"),
+        ("<!DOCTYPE html>\n<a href=a.jpg>a.jpg</a>", "is a web page"),
+        ("a.jpg\nb.tar\n", "only archives of one kind"),
         ("é.jpg\n".encode("latin-1"), "not UTF-8"),
     ],
 )
@@ -163,72 +167,10 @@ def test_bad_coco_files(tmp_path, change, cause):
         open_source(edit_json(write_coco(tmp_path, 2), change))
 
 
-def write_shards(folder):
-    for shard in range(3):
-        names = (f"{shard}{i}.{kind}" for i in (1, 0) for kind in ("jpg", "json", "txt"))
-        put(folder / f"{shard:03}.tar", tar_bytes({name: name.encode() for name in names}))
-        put(folder / f"{shard:03}_stats.json", "{}")
-    return {f"{s:03}.tar/{s}{i}.jpg": f"{s}{i}.jpg".encode() for s in range(3) for i in (1, 0)}
-
-
-@pytest.mark.parametrize("pattern", ["", "/*.tar", "/{000..002}.tar", "/00{0,[12]}.tar", "/*"])
-def test_webdataset_shards(tmp_path, pattern):
-    expected = write_shards(tmp_path)
-    assert list(contents(open_source(f"{tmp_path}{pattern}")).items()) == list(expected.items())
-
-
-def test_a_missing_shard_is_named(tmp_path):
-    write_shards(tmp_path)
-    with pytest.raises(RegionmillError, match=r"003\.tar: no such file"):
-        open_source(f"{tmp_path}/{{000..003}}.tar")
-
-
-def test_a_tar_of_tars_is_read_in_place(tmp_path):
-    inner = {
-        f"n{c}.tar": tar_bytes({f"./n{c}_{i}.JPEG": bytes([c, i]) for i in (0, 1)}) for c in (2, 1)
-    }
-    source = open_source(put(tmp_path / "train.tar", tar_bytes(inner)))
-    expected = {f"train.tar/n{c}.tar/n{c}_{i}.JPEG": bytes([c, i]) for c in (2, 1) for i in (0, 1)}
-    assert list(contents(source).items()) == list(expected.items())
-    (tmp_path / "staged").mkdir()
-    staged = (tmp_path / "train.tar").rename(tmp_path / "staged/train.tar")
-    assert source.origin.moved(staged).read(source.keys[3], source.spans[3]) == bytes([1, 1])
-
-
-@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
-@pytest.mark.parametrize("seed", range(5))
-def test_any_tar_reads_as_written_and_any_cut_is_refused(tmp_path, form, seed):
-    rng = np.random.default_rng(seed)
-
-    def word():
-        return "".join(rng.choice(list("ab =é猫"), rng.integers(1, 20))) + "x"
-
-    names = ("/".join(word() for _ in range(rng.integers(1, 4))) + ".jpg" for _ in range(12))
-    members = {name: rng.bytes(rng.choice([0, 1, 511, 512, 513, 3000])) for name in names}
-    data = tar_bytes(members, format=form)
-    source = open_source(put(tmp_path / "a.tar", data))
-    assert contents(source) == {f"a.tar/{name}": value for name, value in members.items()}
-    end = int(source.spans[-1].sum())
-    for length in (rng.integers(1, end), rng.integers(1, end // 512) * 512):
-        with pytest.raises(RegionmillError, match=r"a\.tar: truncated"):
-            open_source(put(tmp_path / "a.tar", data[:length]))
-
-
-def test_tars_that_are_unchanged_are_not_read_again(tmp_path):
-    write_shards(tmp_path)
-    first = open_source(tmp_path)
-
-    def known(origin):
-        return first
-
-    assert open_source(tmp_path, known=known).keys == first.keys
-    put(tmp_path / "001.tar", tar_bytes({"new.jpg": b"new"}))
-    os.utime(tmp_path / "001.tar", (1, 1))
-    assert "001.tar/new.jpg" in open_source(tmp_path, known=known).keys
-
-
 def test_every_kind_of_source_works_as_a_url(folder, tmp_path):
-    write_voc(tmp_path / "voc"), write_coco(tmp_path / "coco"), write_shards(tmp_path / "tars")
+    write_voc(tmp_path / "voc"), write_coco(tmp_path / "coco")
+    for shard in range(3):
+        put(tmp_path / f"tars/{shard:03}.tar", tar_bytes({"a.jpg": bytes([shard])}))
     put(tmp_path / "list.txt", "images/a.jpg")
     memory, top = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}"
     memory.put(str(tmp_path), top, recursive=True)
@@ -239,3 +181,79 @@ def test_every_kind_of_source_works_as_a_url(folder, tmp_path):
         remote, local = open_source(f"memory://{top}/{name}"), open_source(tmp_path / name)
         assert list(contents(remote).items()) == list(contents(local).items())
     memory.rm(top, recursive=True)
+
+
+def test_a_listed_file_may_start_with_a_hash(folder, caplog):
+    put(folder / "#1.jpg", "x"), put(folder / "# 2.jpg", "x")
+    source = open_source(put(folder / "list.txt", "# mine\n#1.jpg 0\n# 2.jpg 0\n#a.jpg 0\na.jpg 0"))
+    assert source.keys == ["#1.jpg", "# 2.jpg", "a.jpg"]
+    assert "'#a.jpg 0': a comment" in caplog.text and "mine" not in caplog.text
+
+
+@pytest.mark.parametrize("length", [50_000, 5_000_000])
+def test_a_huge_line_is_not_echoed(folder, length):
+    with pytest.raises(RegionmillError, match="characters") as refusal:
+        open_source(put(folder / "list.txt", "a.jpg\n" + "x" * length))
+    assert len(str(refusal.value)) < 400
+
+
+def test_a_python_list_of_paths(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    source = open_source(path for path in [folder / NAMES[2], "a.jpg"])
+    assert contents(source) == {str(folder / NAMES[2]): NAMES[2].encode(), "a.jpg": b"a.jpg"}
+    for paths, cause in [
+        ([], "no images"),
+        ([3], "a source is a path"),
+        (["a\0.jpg"], "NUL"),
+        (["memory://me:hunter2@host/a.jpg"], "memory://host/a.jpg holds credentials"),
+    ]:
+        with pytest.raises(RegionmillError, match=cause):
+            open_source(paths)
+
+
+def test_a_folder_says_what_it_passed_over(folder, caplog):
+    left_out = [".hidden.jpg", ".thumbs/a.jpg", "raw/a.CR2", "more.tar.gz"]
+    for name in [*left_out, "._a.jpg", "notes.txt"]:
+        put(folder / name, "x")
+    source = open_source(folder)
+    assert source.keys == NAMES
+    assert [line.partition(":")[0] for line in source.passed_over] == [
+        "passed over 'raw/a.CR2'",
+        "passed over 'more.tar.gz'",
+        "passed over '.hidden.jpg' and 1 more",
+    ]
+    assert all(line in caplog.text for line in source.passed_over)
+    with pytest.raises(RegionmillError, match=r"no images found; passed over 'a\.CR2'"):
+        open_source(folder / "raw")
+
+
+def test_sizes_and_versions_show_what_changed(folder):
+    source = open_source(folder)
+    before = source.stat()
+    assert before.sizes.tolist() == [len(name.encode()) for name in NAMES]
+    os.utime(folder / NAMES[0], (5, 5))
+    (folder / NAMES[1]).unlink()
+    after = source.origin.stat(source.keys)
+    assert after.sizes.tolist() == [before.sizes[0], FileStats.MISSING, before.sizes[2]]
+    assert (after.versions == before.versions).tolist() == [False, False, True]
+
+
+def test_keys_with_two_slashes_in_an_object_store(tmp_path):
+    memory, top = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}"
+    expected = {name: name.encode() for name in ("/a.jpg", "b.jpg", "c//d.jpg", "c//e/f.jpg")}
+    memory.pipe({f"{top}/{name}": data for name, data in expected.items()})
+    assert contents(open_source(f"memory://{top}")) == expected
+
+
+@pytest.mark.parametrize(
+    "file_name",
+    ["images\\{}", "..\\..\\label-studio\\media\\upload\\4\\{}", "/data/upload/1/{}", "./{}"],
+)
+def test_coco_file_names_with_a_labelling_tools_own_folders(tmp_path, file_name):
+    names = ["gone.png", "a.png", "b.png"]
+    for name in names[1:]:
+        put(tmp_path / "images" / name, name)
+    listed = [{"id": n, "file_name": file_name.format(name)} for n, name in enumerate(names)]
+    source = open_source(put(tmp_path / "result.json", {"images": listed}))
+    missing, *found = source.read_many()
+    assert isinstance(missing, FileNotFoundError) and found == [b"a.png", b"b.png"]

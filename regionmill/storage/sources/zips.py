@@ -22,6 +22,7 @@ _HEADER_MARK, _TRAILER_MARK = b"PK\3\4", b"PK\7\x08"
 _TRAILER_BYTES = 8  # its optional mark, and the CRC
 _ENCRYPTED, _CRC_IN_TRAILER = 0x1, 0x8
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, NotImplementedError)
 
 
 def index(url: str, name: str, passed_over: PassedOver) -> Members:
@@ -85,7 +86,7 @@ def unpack(url: str, span: Span, record: bytes) -> bytes:
     try:
         with zipfile.ZipExtFile(io.BytesIO(record[start:stop]), "r", entry) as member:
             content = member.read(LARGEST_FILE)
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError):
+    except _DAMAGE:
         raise _damaged(url) from None
     if len(content) >= LARGEST_FILE:
         raise too_large()
