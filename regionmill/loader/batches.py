@@ -1,36 +1,98 @@
 """Samples as PyTorch sees them: padded batches, and torchvision's typed tensors."""
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-Sample = dict[str, Any]
+from regionmill.errors import RegionmillError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_PADDED_WITH_MINUS_ONE = ("ranks", "partition")
 
 
-def collate(samples: Sequence[Any]) -> Any:
-    """Stack samples into a dict of tensors, each padded at its far ends to the largest.
+class Sample(TypedDict):
+    """One view of an image, with its n proposals."""
 
-    Images become (B, 3, H, W). `valid` (B, n) marks the proposals that are not padding, and `size`
-    (B, 2) is each image's own H and W. Samples of several views give a tuple of such batches.
+    key: str
+    position: int  # in the store
+    class_index: int  # into the loader's `classes`, or -1
+    image: NDArray[np.uint8]  # (H, W, 3), RGB
+    boxes: NDArray[np.float32]  # (n, 4): x0, y0, x1, y1, half-open
+    scores: NDArray[np.float32]  # (n,)
+    predicted_iou: NDArray[np.float32]  # (n,)
+    ranks: NDArray[np.int64]  # (n,): each proposal's place among the `top_k`
+    valid: NotRequired[NDArray[np.bool_]]  # (n,), with `aligned`: whether it shows in this view
+    masks: NotRequired[NDArray[np.bool_]]  # (n, H, W)
+    partition: NotRequired[NDArray[np.int64]]  # (H, W)
+
+
+class Batch(TypedDict):
+    """The fields of B samples, stacked, and padded to the largest H, W and n."""
+
+    key: list[str]
+    position: Tensor  # (B,)
+    class_index: Tensor  # (B,)
+    image: Tensor  # (B, 3, H, W)
+    size: Tensor  # (B, 2): each image's own H and W
+    boxes: Tensor  # (B, n, 4)
+    scores: Tensor  # (B, n)
+    predicted_iou: Tensor  # (B, n)
+    ranks: Tensor  # (B, n)
+    valid: Tensor  # (B, n): neither padding nor outside the view
+    masks: NotRequired[Tensor]  # (B, n, H, W)
+    partition: NotRequired[Tensor]  # (B, H, W)
+
+
+@overload
+def collate(samples: Sequence[Mapping[str, object]]) -> Batch: ...
+@overload
+def collate(samples: Sequence[tuple[Mapping[str, object], ...]]) -> tuple[Batch, ...]: ...
+def collate(samples: Sequence[Any]) -> Batch | tuple[Batch, ...]:
+    """Stack samples into tensors, each padded at its far ends to the largest.
+
+    Parameters
+    ----------
+    samples : sequence of dict, or of tuples of dict
+        Samples of a `ProposalDataset` or a `ProposalStream`, with any fields that a transform
+        has added.
+
+    Returns
+    -------
+    Batch, or tuple of Batch
+        One for each view. Images become (B, 3, H, W), and `size` (B, 2) has each one's own H and
+        W. `valid` (B, n) marks the rows that hold a proposal.
+
+    Examples
+    --------
+    >>> loader = DataLoader(dataset, 32, collate_fn=regionmill.collate)
     """
     import torch
 
-    if not isinstance(samples[0], dict):
+    if not isinstance(samples[0], Mapping):
         return tuple(collate(view) for view in zip(*samples, strict=True))
+
     columns = {name: [sample[name] for sample in samples] for name in samples[0]}
     if "image" in columns:
         columns["image"] = [_channels_first(image) for image in columns["image"]]
         columns["size"] = [np.array(image.shape[-2:]) for image in columns["image"]]
-    if "boxes" in columns:
+    if "boxes" in columns and "valid" not in columns:
         columns["valid"] = [np.ones(len(boxes), bool) for boxes in columns["boxes"]]
-    return {
-        name: torch.from_numpy(_padded(values, -1 if name in ("ranks", "partition") else 0))
-        if hasattr(values[0], "shape") or isinstance(values[0], int | float)
-        else values
-        for name, values in columns.items()
-    }
+
+    batch: dict[str, object] = {}
+    for name, values in columns.items():
+        if hasattr(values[0], "shape") or isinstance(values[0], int | float):
+            fill = -1 if name in _PADDED_WITH_MINUS_ONE else 0
+            batch[name] = torch.from_numpy(_padded(values, fill))
+        else:
+            batch[name] = values
+    return cast(Batch, batch)
 
 
 def _channels_first(image: Any) -> Any:
@@ -49,12 +111,29 @@ def _padded(values: Sequence[Any], fill: int) -> np.ndarray:
     return batch
 
 
-def to_torchvision(sample: Sample) -> Sample:
-    """The sample in torchvision's types, by which its v2 transforms know what to move and how."""
+def to_torchvision(sample: Mapping[str, object]) -> dict[str, Any]:
+    """Convert a sample to torchvision's types, by which its v2 transforms know what to move.
+
+    Parameters
+    ----------
+    sample : Sample
+        With NumPy arrays, as a loader makes it.
+
+    Returns
+    -------
+    dict
+        The same fields as tensors: `image` an `Image` (3, H, W), `boxes` `BoundingBoxes`, and
+        `masks` and `partition` each a `Mask`.
+
+    Examples
+    --------
+    >>> def transform(sample):
+    ...     return v2.RandomRotation(10)(regionmill.to_torchvision(sample))
+    """
     import torch
     from torchvision import tv_tensors
 
-    typed = {
+    typed: dict[str, Any] = {
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         for name, value in sample.items()
     }
@@ -67,6 +146,21 @@ def to_torchvision(sample: Sample) -> Sample:
     return typed
 
 
-def is_torchvision(transform: Callable[..., Any]) -> bool:
+def transformed(sample: Sample, transform: Callable[..., Any] | None) -> Any:
+    """Apply a user's transform. One of torchvision's v2 is given its own types."""
+    if transform is None:
+        return sample
     v2 = sys.modules.get("torchvision.transforms.v2")
-    return v2 is not None and isinstance(transform, v2.Transform)
+    if v2 is None or not isinstance(transform, v2.Transform):
+        return transform(sample)
+
+    result = transform(to_torchvision(sample))
+    if "valid" in result:
+        if len(result["valid"]) != len(result["boxes"]):
+            raise RegionmillError("with aligned=True, a transform must not drop boxes")
+        # A crop leaves no area to the boxes that fall outside it.
+        x0, y0, x1, y1 = result["boxes"].unbind(1)
+        result["valid"] = result["valid"] & (x1 > x0) & (y1 > y0)
+        if "masks" in result:
+            result["valid"] &= result["masks"].flatten(1).any(1)
+    return result

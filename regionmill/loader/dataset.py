@@ -1,16 +1,101 @@
 """`regionmill.ProposalDataset`: samples by index."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
-from regionmill.loader.samples import Samples
+from regionmill.keywords import with_keywords
+from regionmill.loader.samples import Loader, Transforms, Views
+from regionmill.regions.filters import FilterKeywords, Filters
+from regionmill.storage.files import Location
+from regionmill.storage.store.reader import Store
+
+if TYPE_CHECKING:  # a DataLoader takes any sequence, but is annotated to take a Dataset
+    from torch.utils.data import Dataset
+
+    _Dataset = Dataset[Any]
+else:
+    _Dataset = object
 
 
-class ProposalDataset(Samples):
-    """A sample per finished image, for `torch.utils.data.DataLoader`. It needs no PyTorch."""
+class ProposalDataset(Loader, _Dataset):
+    """A sample for each finished image, for `torch.utils.data.DataLoader`. It needs no PyTorch.
+
+    `dataset[i]` is a `Sample`, or what `transform` makes of it. With a list of views or of
+    transforms, it is a tuple with an entry for each.
+
+    Parameters
+    ----------
+    store : Store, path or URL
+        A store that `run` wrote.
+    top_k : int, optional
+        How many proposals a sample has at most, after the filters. By default, all.
+    masks : bool
+        Whether to add `masks`, bool (n, H, W).
+    transform : callable or list of callables, optional
+        Called last, on the sample; a list has one for each view. One from torchvision's v2 is
+        given its own types.
+    view : callable or list of callables, optional
+        A crop, resize and flip, such as `RandomResizedCrop(224)`. It is applied to the label map
+        before any mask is made.
+    aligned : bool
+        Whether to keep the proposals that fall outside a view, so that row i is the same proposal
+        in every view. `valid`, bool (n,), then says where it shows.
+    partition : int, optional
+        Add `partition`, an (H, W) map of at most this many regions.
+    root : path or URL, optional
+        Where the images are, if they have moved since the run.
+    partial : bool
+        Whether to take the finished part of an unfinished store.
+    **filters
+        `objects`, `min_area` and the other keywords of `regionmill.Filters`. They apply to the
+        whole image, before any view.
+
+    Attributes
+    ----------
+    classes : list of str
+        The names that a sample's `class_index` points into.
+
+    Raises
+    ------
+    RegionmillError
+        If the store is unfinished, and for a sample whose image has changed since the run.
+
+    Examples
+    --------
+    >>> dataset = ProposalDataset("out.zarr", masks=True, objects=True, view=Resize(320))
+    >>> loader = DataLoader(dataset, 32, shuffle=True, collate_fn=regionmill.collate)
+    """
+
+    @with_keywords(Filters)
+    def __init__(
+        self,
+        store: Store | Location,
+        top_k: int | None = None,
+        masks: bool = False,
+        transform: Transforms = None,
+        *,
+        view: Views = None,
+        aligned: bool = False,
+        partition: int | None = None,
+        root: Location | None = None,
+        partial: bool = False,
+        **filters: Unpack[FilterKeywords],
+    ) -> None:
+        super().__init__(
+            store,
+            top_k=top_k,
+            masks=masks,
+            transform=transform,
+            view=view,
+            aligned=aligned,
+            partition=partition,
+            root=root,
+            partial=partial,
+            filters=filters,
+        )
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: SupportsIndex) -> Any:
         image = self.store.image(self.positions[index])
-        return self.sample(image, image.read())
+        return self._sample(image, image.read())

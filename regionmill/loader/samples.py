@@ -1,113 +1,129 @@
 """What the map-style and the streaming loader share: which images, and one image's sample."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import PIL.Image
 
-from regionmill.loader.batches import Sample, is_torchvision, to_torchvision
-from regionmill.loader.classes import class_folders
+from regionmill.errors import RegionmillError
+from regionmill.loader.batches import Sample, transformed
+from regionmill.loader.classes import classes_of
 from regionmill.loader.views import View, Window
 from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files, images
-from regionmill.storage.store.reader import Image, Location, Store
-from regionmill.storage.store.selection import Selection, finished_positions
+from regionmill.storage.files import Location
+from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.selection import Selection, finished_positions, open_at
+
+Transform = Callable[[Any], Any]
+Transforms = Transform | Sequence[Transform | None] | None
+Views = View | Sequence[View | None] | None
 
 
-class Samples:
+class Loader:
     """A store's finished images, as samples. It holds arrays and no list, so forks share it."""
 
     def __init__(
         self,
         store: Store | Location,
-        top_k: int | None = None,
-        masks: bool = False,
-        transform: Callable[[Sample], Any] | None = None,
         *,
-        view: View | Sequence[View] | None = None,
-        partition: int | None = None,
-        root: Location | None = None,
-        partial: bool = False,
-        **filters: float | None,
+        top_k: int | None,
+        masks: bool,
+        transform: Transforms,
+        view: Views,
+        aligned: bool,
+        partition: int | None,
+        root: Location | None,
+        partial: bool,
+        filters: Mapping[str, object],
     ) -> None:
-        """Check the store, and index its images.
-
-        top_k, and the filters of `propose` as keywords: which proposals a sample has.
-        masks: add `masks`, bool (n, H, W).
-        partition: add `partition`, an (H, W) map of at most this many regions.
-        view: a crop, resize and flip, such as `RandomResizedCrop(224)`, applied to the label map
-            before any mask is made. With several, a sample is a tuple with an entry for each.
-        transform: called last, on the sample's dict. One from torchvision's v2 gets its own types.
-        root: where the images are, if they have moved.
-        partial: take the finished part of an unfinished store.
-        """
-        if not isinstance(store, Store):
-            store = Store(store, root)
-        self.store = store if root is None else Store(store.url, root)
+        self.store = store = open_at(store, root)
         self.selection = Selection.of(store, top_k, filters, store.settings["orientation"])
-        self.masks, self.partition, self.view, self.transform = masks, partition, view, transform
+        self.view, self.transform = view, transform
+        self.masks, self.aligned, self.partition = masks, aligned, partition
+        _paired(view, transform)  # so that lists of unequal length are refused now
+
         self.positions, others = finished_positions(store, partial, "partial=True")
         if others:
-            warnings.warn(f"{files.redact(store.url)}: {others}; they are left out", stacklevel=2)
-        self.classes, self.class_indices = class_folders(store.keys)
+            warnings.warn(f"{files.redact(store.url)}: {others}; they are left out", stacklevel=3)
+        self.classes, self.class_indices = classes_of(store)
 
-    def sample(self, image: Image, data: bytes) -> Any:
-        """The sample of an image whose file is `data`."""
+    @property
+    def _needs_masks(self) -> bool:
+        """Whether a sample needs the label map. A view does, to keep its boxes tight."""
+        for_fields = self.masks or self.partition is not None or self.view is not None
+        return for_fields or self.selection.needs_masks
+
+    def _sample(self, image: Image, data: bytes) -> Any:
+        """The sample of an image whose file is `data`, or a tuple with one for each view."""
         proposals = self.selection(image)
-        views = self.view if isinstance(self.view, Sequence) else [self.view]
+        views, transforms = _paired(self.view, self.transform)
         windows = [None if view is None else view(proposals.size) for view in views]
         reduction = min(window.reduction if window else 1 for window in windows)
         picture = _picture(data, image.record.exif, self.selection.orientation, reduction)
-        # Made before any crop, so that a region has the same number in every view.
+
         regions = None
-        if self.partition is not None:
+        if self.partition is not None:  # before any crop, so that all views number them alike
             regions = superpixel_regions(proposals.bits, proposals.label_map.areas, self.partition)
 
-        def seen_through(window: Window | None) -> Any:
-            position = image.entry.position
-            sample = {
-                "key": image.entry.key,
-                "position": position,
-                "class_index": int(self.class_indices[position]),
-                **self._arrays(picture, proposals, regions, window),
-            }
-            if self.transform is None:
-                return sample
-            typed = is_torchvision(self.transform)
-            return self.transform(to_torchvision(sample) if typed else sample)
+        samples = tuple(
+            transformed(self._seen_through(window, image, picture, proposals, regions), transform)
+            for window, transform in zip(windows, transforms, strict=True)
+        )
+        several = isinstance(self.view, Sequence) or isinstance(self.transform, Sequence)
+        return samples if several else samples[0]
 
-        seen = tuple(map(seen_through, windows))
-        return seen if views is self.view else seen[0]
-
-    def _arrays(
+    def _seen_through(
         self,
+        window: Window | None,
+        image: Image,
         picture: PIL.Image.Image,
         proposals: Proposals,
         regions: np.ndarray | None,
-        window: Window | None,
     ) -> Sample:
         if window is None:
-            pixels, ranks = np.array(picture), np.arange(len(proposals))
+            pixels = np.array(picture)
         else:
             pixels, proposals = window.pixels(picture, proposals.size), window.proposals(proposals)
-            ranks = np.flatnonzero(proposals.boxes[:, 2])
-            if len(ranks) < len(proposals):
-                proposals = proposals[ranks]
-        arrays = {
-            "image": pixels,
-            "boxes": proposals.boxes.astype(np.float32),
-            "scores": proposals.scores.copy(),
-            "predicted_iou": proposals.predicted_iou.copy(),
-            "ranks": ranks,
-        }
+
+        shows = proposals.boxes[:, 2] > 0
+        ranks = np.arange(len(proposals)) if self.aligned else np.flatnonzero(shows)
+        if len(ranks) < len(proposals):
+            proposals = proposals[ranks]
+
+        sample = Sample(
+            key=image.entry.key,
+            position=image.entry.position,
+            class_index=int(self.class_indices[image.entry.position]),
+            image=pixels,
+            boxes=proposals.boxes.astype(np.float32),
+            scores=proposals.scores.copy(),
+            predicted_iou=proposals.predicted_iou.copy(),
+            ranks=ranks,
+        )
+        if self.aligned:
+            sample["valid"] = shows
         if self.masks:
-            arrays["masks"] = proposals.masks()
+            sample["masks"] = proposals.masks()
         if regions is not None:
-            arrays["partition"] = proposals.label_map.paint(regions.astype(np.int64))
-        return arrays
+            sample["partition"] = proposals.label_map.paint(regions.astype(np.int64))
+        return sample
+
+
+def _paired(
+    view: Views, transform: Transforms
+) -> tuple[Sequence[View | None], Sequence[Transform | None]]:
+    """A view and a transform for each entry of a sample. One that is given alone serves all."""
+    lengths = {len(given) for given in (view, transform) if isinstance(given, Sequence)} or {1}
+    if len(lengths) > 1 or 0 in lengths:
+        counts = " and ".join(map(str, sorted(lengths)))
+        raise RegionmillError(f"give as many transforms as views, and at least one, not {counts}")
+    count = lengths.pop()
+    views = view if isinstance(view, Sequence) else [view] * count
+    return views, transform if isinstance(transform, Sequence) else [transform] * count
 
 
 def _picture(data: bytes, exif: int, orientation: str, reduction: float) -> PIL.Image.Image:

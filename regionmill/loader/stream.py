@@ -1,95 +1,156 @@
-"""`regionmill.ProposalStream`: samples from whole shards, for object stores and tar archives."""
+"""`regionmill.ProposalStream`: samples from whole shards, for object stores and archives."""
 
-import os
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, starmap
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
-from regionmill.loader import prefetch
-from regionmill.loader.samples import Samples
+from regionmill.keywords import with_keywords
+from regionmill.loader.ranks import Place, SharedEpoch, place_from_launcher, place_in_group
+from regionmill.loader.samples import Loader, Transforms, Views
+from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.storage import files
-from regionmill.storage.store.reader import Image
+from regionmill.storage.files import Location
+from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.selection import read_files
+from regionmill.storage.threads import map_ahead
 
 try:
-    import torch
-    from torch.utils.data import IterableDataset
+    from torch.utils.data import IterableDataset, get_worker_info
 except ImportError:
-    torch, IterableDataset = None, object
+    IterableDataset, get_worker_info = object, lambda: None
 
-_REQUESTS = 16  # for images, under way at once in each worker
+Loaded = tuple[Image, bytes]  # an image with its file
+
+SHUFFLED_BYTES = 128 << 20
+_PROPOSAL_BYTES = 50_000  # about what an image's compressed proposals add to its file
 
 
-class ProposalStream(Samples, IterableDataset):
-    """The samples of `ProposalDataset`, whose arguments it takes, read a whole shard at a time.
+class ProposalStream(Loader, IterableDataset):
+    """The samples of `ProposalDataset`, read a whole shard at a time and shared out among ranks.
 
-    seed: with the epoch, it decides the order. Give every rank the same.
-    shuffle: False keeps the store's order.
-    mix: how many shards a worker shuffles together. It holds the proposals of twice that many.
-    batch_size: the DataLoader's. With it each worker gets whole batches, and `len` is exact.
-    rank, world_size: by default from `torch.distributed`, or from RANK and WORLD_SIZE.
+    Parameters
+    ----------
+    store, top_k, masks, transform, view, aligned, partition, root, partial, **filters
+        As for `ProposalDataset`.
+    seed : int
+        With the epoch, it decides the order. Give every rank the same.
+    shuffle : bool
+        False keeps the store's order.
+    mix : int
+        How many shards a worker shuffles together. It holds the proposals of twice that many.
+    batch_size : int
+        The DataLoader's. With it each worker gets whole batches, and `len(loader)` is exact.
+    rank, world_size : int, optional
+        By default from `torch.distributed`, or else from RANK and WORLD_SIZE. They are looked up
+        when an epoch starts, so the stream may be made before the process group.
+
+    Raises
+    ------
+    RegionmillError
+        As `ProposalDataset` does, and if the rank is unknown or there are more ranks than images.
+
+    Examples
+    --------
+    >>> stream = ProposalStream("s3://bucket/out.zarr", top_k=30, view=Resize(224), batch_size=32)
+    >>> loader = DataLoader(stream, 32, num_workers=8, collate_fn=regionmill.collate)
+    >>> stream.set_epoch(0)
     """
 
+    @with_keywords(Filters)
     def __init__(
         self,
-        *args: Any,
+        store: Store | Location,
+        top_k: int | None = None,
+        masks: bool = False,
+        transform: Transforms = None,
+        *,
+        view: Views = None,
+        aligned: bool = False,
+        partition: int | None = None,
+        root: Location | None = None,
+        partial: bool = False,
         seed: int = 0,
         shuffle: bool = True,
         mix: int = 8,
         batch_size: int = 1,
         rank: int | None = None,
         world_size: int | None = None,
-        **options: Any,
+        **filters: Unpack[FilterKeywords],
     ) -> None:
-        super().__init__(*args, **options)
-        self.seed, self.shuffle, self.mix, self.batch_size = seed, shuffle, mix, batch_size
-        found_rank, found_size = _place_in_job()
-        self.rank = found_rank if rank is None else rank
-        self.world_size = found_size if world_size is None else world_size
-        if not 0 <= self.rank < self.world_size:
-            raise RegionmillError(f"there is no rank {self.rank} among {self.world_size}")
         if min(mix, batch_size) < 1:
             raise RegionmillError(f"mix and batch_size must be at least 1, not {mix}, {batch_size}")
-        if not len(self):
-            cause = f"has {len(self.positions)} finished images for {self.world_size} ranks"
-            raise files.refusal(self.store.url, cause)
-        # Shared, so that `set_epoch` reaches persistent workers.
-        self._epoch = torch.zeros(1, dtype=torch.int64).share_memory_() if torch else [0]
+        super().__init__(
+            store,
+            top_k=top_k,
+            masks=masks,
+            transform=transform,
+            view=view,
+            aligned=aligned,
+            partition=partition,
+            root=root,
+            partial=partial,
+            filters=filters,
+        )
+        self.seed, self.shuffle, self.mix, self.batch_size = seed, shuffle, mix, batch_size
+        self._given_place = Place(rank, world_size)
+        self._parents_place = Place()
+        self._epoch = SharedEpoch()
+        if world_size is not None:
+            self._check_place()
+
+    @property
+    def rank(self) -> int:
+        """This process's rank, as far as it is known now."""
+        return self._place().rank or 0
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks, as far as it is known now."""
+        size = self._place().world_size
+        return 1 if size is None else size
 
     def set_epoch(self, epoch: int) -> None:
         """Call this before each epoch, as with `DistributedSampler`."""
-        self._epoch[0] = epoch
+        self._epoch.set(epoch)
 
     def __len__(self) -> int:
         """Samples an epoch on each rank. The few left over differ from epoch to epoch."""
         return len(self.positions) // self.world_size
 
     def __iter__(self) -> Iterator[Any]:
-        info = torch.utils.data.get_worker_info() if torch else None
+        if self.world_size > 1 and self._place().rank is None:
+            raise RegionmillError(
+                f"there are {self.world_size} ranks, but this one's is unknown: call "
+                "`init_process_group` before the first epoch, or give the stream its `rank`"
+            )
+        self._check_place()
+        info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        return self._samples(int(self._epoch[0]), worker, workers)
+        epoch = self._epoch.get()
 
-    def _samples(self, epoch: int, worker: int, workers: int) -> Iterator[Any]:
         rng = np.random.default_rng([self.seed, epoch, self.rank, worker])
-        stretches = self._stretches(self._share(epoch, worker, workers), rng)
-        read = partial(prefetch.read_stretch, self.store.origin)
-        loaded: Iterator[prefetch.Loaded] = chain.from_iterable(
-            prefetch.ahead(read, stretches, _REQUESTS)
-        )
-        if self.shuffle and self.store.origin.kind == "tar":
-            loaded = prefetch.shuffled(loaded, rng)
-        return starmap(self.sample, loaded)
+        loaded = self._load(self._share(epoch, worker, workers), rng)
+        if self.shuffle and self.store.origin.packed:
+            loaded = _shuffled(loaded, rng)
+        return starmap(self._sample, loaded)
 
-    def _stretches(self, positions: np.ndarray, rng: np.random.Generator) -> Iterator[list[Image]]:
-        """What to read, in order: `mix` shards at a time, shuffled together."""
-        shards = prefetch.ahead(self._images, self._by_shard(positions), self.mix)
-        while images := list(chain.from_iterable(islice(shards, self.mix))):
-            found = prefetch.stretches(self.store.origin, images)
-            order = rng.permutation(len(found)) if self.shuffle else range(len(found))
-            yield from (found[index] for index in order)
+    def __getstate__(self) -> dict[str, object]:
+        # A loader worker that is spawned has no process group, so it is told its parent's place.
+        return vars(self) | {"_parents_place": place_in_group().filled_from(self._parents_place)}
+
+    def _place(self) -> Place:
+        place = self._given_place.filled_from(place_in_group())
+        return place.filled_from(self._parents_place).filled_from(place_from_launcher())
+
+    def _check_place(self) -> None:
+        if not 0 <= self.rank < self.world_size:
+            raise RegionmillError(f"there is no rank {self.rank} among {self.world_size}")
+        if not len(self):
+            cause = f"has {len(self.positions)} finished images for {self.world_size} ranks"
+            raise files.refusal(self.store.url, cause)
 
     def _share(self, epoch: int, worker: int, workers: int) -> np.ndarray:
         """A worker's positions: a stretch of the shuffled shards, as long on every rank."""
@@ -103,15 +164,41 @@ class ProposalStream(Samples, IterableDataset):
         return own[start:stop]
 
     def _by_shard(self, positions: np.ndarray) -> list[np.ndarray]:
-        starts = np.flatnonzero(np.diff(positions // self.store.shard_size, prepend=-1))
+        starts = np.flatnonzero(np.diff(self.store.shard_of(positions), prepend=-1))
         return np.split(positions, starts)[1:]
 
+    def _load(self, positions: np.ndarray, rng: np.random.Generator) -> Iterator[Loaded]:
+        """The images at `positions` with their files, `mix` shards at a time."""
+        shards = map_ahead(self._images, self._by_shard(positions), self.mix)
+        while images := list(chain.from_iterable(islice(shards, self.mix))):
+            if self.shuffle:
+                images = self._in_random_stretches(images, rng)
+            yield from zip(images, read_files(self.store, images), strict=True)
+
     def _images(self, positions: np.ndarray) -> list[Image]:
-        whole = self.store.shard(int(positions[0]) // self.store.shard_size)
-        return [whole[row] for row in (positions % self.store.shard_size).tolist()]
+        """The images at some positions of one shard."""
+        shard = int(self.store.shard_of(positions[:1])[0])
+        whole = self.store.shard(shard, masks=self._needs_masks)
+        return [whole[row] for row in (positions - self.store.positions(shard).start).tolist()]
+
+    def _in_random_stretches(self, images: list[Image], rng: np.random.Generator) -> list[Image]:
+        """Shuffle, but keep together the neighbours in an archive that one request reads."""
+        keys = [image.entry.key for image in images]
+        stretches = self.store.origin.stretches(keys, [image.entry.span for image in images])
+        return [
+            images[row] for index in rng.permutation(len(stretches)) for row in stretches[index]
+        ]
 
 
-def _place_in_job() -> tuple[int, int]:
-    if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+def _shuffled(loaded: Iterable[Loaded], rng: np.random.Generator) -> Iterator[Loaded]:
+    """Part the neighbours of a stretch, by drawing at random from a buffer."""
+    buffer: list[Loaded] = []
+    held = 0
+    for image, data in loaded:
+        buffer.append((image, data))
+        held += len(data) + _PROPOSAL_BYTES
+        while held > SHUFFLED_BYTES:
+            image, data = buffer.pop(rng.integers(len(buffer)))
+            held -= len(data) + _PROPOSAL_BYTES
+            yield image, data
+    yield from (buffer[index] for index in rng.permutation(len(buffer)))

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from regionmill.errors import RegionmillError
+from regionmill.regions.labelmap import pixel_centres
 from regionmill.regions.proposals import Proposals
 
 Size = tuple[int, int]
@@ -16,7 +17,24 @@ Size = tuple[int, int]
 
 @dataclass(frozen=True)
 class Window:
-    """The half-open `box` (x0, y0, x1, y1) of an image, resized to `size` (H, W), then flipped."""
+    """The half-open `box` (x0, y0, x1, y1) of an image, resized to `size` (H, W), then flipped.
+
+    A view is any function from an image's (H, W) to a Window.
+
+    Parameters
+    ----------
+    box : (int, int, int, int)
+        The part of the image, in its pixels.
+    size : (int, int)
+        The height and width of the result.
+    flipped : bool
+        Whether to mirror it from left to right.
+
+    Examples
+    --------
+    >>> def top_half(size):
+    ...     return Window((0, 0, size[1], size[0] // 2), (112, 224))
+    """
 
     box: tuple[int, int, int, int]
     size: Size
@@ -39,8 +57,9 @@ class Window:
         return np.array(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flipped else image)
 
     def proposals(self, proposals: Proposals) -> Proposals:
+        """The proposals as the window shows them. One outside it has a box of zeros."""
         x0, y0, x1, y1 = self.box
-        rows, cols = _centres(y0, y1, self.size[0]), _centres(x0, x1, self.size[1])
+        rows, cols = pixel_centres(y0, y1, self.size[0]), pixel_centres(x0, x1, self.size[1])
         return proposals.resampled(rows, cols[::-1] if self.flipped else cols)
 
 
@@ -49,7 +68,19 @@ View = Callable[[Size], Window]
 
 @dataclass(frozen=True)
 class Resize:
-    """The whole image at `size`, a side or (H, W), flipped with probability `flip`."""
+    """The whole image at `size`, a side or (H, W), flipped with probability `flip`.
+
+    Parameters
+    ----------
+    size : int or (int, int)
+        The side, or the height and width, of the result.
+    flip : float
+        The probability of mirroring it from left to right.
+
+    Examples
+    --------
+    >>> ProposalDataset("out.zarr", view=Resize((240, 320), flip=0.5))
+    """
 
     size: int | Size
     flip: float = 0.0
@@ -60,7 +91,19 @@ class Resize:
 
 @dataclass(frozen=True)
 class CenterCrop:
-    """The largest central part that has the shape of `size`, its sides times `share`."""
+    """The centre of the image, as in ImageNet evaluation.
+
+    Parameters
+    ----------
+    size : int or (int, int)
+        The side, or the height and width, of the result.
+    share : float
+        The crop's sides, as a share of those of the largest central part of that shape.
+
+    Examples
+    --------
+    >>> ProposalDataset("out.zarr", view=CenterCrop(224))
+    """
 
     size: int | Size
     share: float = 0.875
@@ -75,9 +118,24 @@ class CenterCrop:
 
 @dataclass(frozen=True)
 class RandomResizedCrop:
-    """A part with a share of the area in `scale` and a width over height in `ratio`.
+    """A random part of the image, as in ImageNet training.
 
     It draws from Python's `random`, which PyTorch seeds anew in each loader worker.
+
+    Parameters
+    ----------
+    size : int or (int, int)
+        The side, or the height and width, of the result.
+    scale : (float, float)
+        The least and the greatest share of the image's area.
+    ratio : (float, float)
+        The least and the greatest width over height.
+    flip : float
+        The probability of mirroring it from left to right.
+
+    Examples
+    --------
+    >>> ProposalDataset("out.zarr", view=RandomResizedCrop(224, scale=(0.2, 1)))
     """
 
     size: int | Size
@@ -101,8 +159,3 @@ class RandomResizedCrop:
 
 def _pair(size: int | Size) -> Size:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
-
-
-def _centres(start: int, stop: int, count: int) -> np.ndarray:
-    """The source pixel under the centre of each of `count` output pixels."""
-    return start + np.arange(1, 2 * count, 2) * (stop - start) // (2 * count)

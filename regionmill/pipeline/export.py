@@ -1,127 +1,273 @@
-"""Write a store's proposals in a format that another tool reads."""
+"""Write a store's proposals in a format that another tool reads: plan, encode shards, join."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import partial as bind
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
 
-from regionmill.errors import RegionmillError
-from regionmill.pipeline.export_job import Job, with_ids, with_names
-from regionmill.pipeline.shards import map_shards
+from regionmill.keywords import with_keywords
+from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.export_plan import ExportPlan, with_ids, with_unique_names
+from regionmill.pipeline.export_worker import Exported, estimate_bytes, export_shards
+from regionmill.pipeline.schedule import map_tasks
+from regionmill.progress import Progress, is_shown, shown
+from regionmill.regions.exif import Orientation
+from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.storage import files
-from regionmill.storage.exports import index, sections, space
-from regionmill.storage.exports.formats import FORMATS
-from regionmill.storage.store.reader import Location, Store
-from regionmill.storage.store.selection import Selection, finished_positions
+from regionmill.storage.exports import formats, index, ownership, sections, space
+from regionmill.storage.exports.formats import FileFormat, FolderFormat
+from regionmill.storage.exports.items import Options
+from regionmill.storage.files import Location
+from regionmill.storage.store.reader import Store
+from regionmill.storage.store.selection import Selection, finished_positions, open_at
 
-_SAMPLED = 12  # images encoded for the size estimate
-_BLOCK = 4096  # the least that a file takes on most disks
+if TYPE_CHECKING:
+    from distributed import Client
+
+FormatName = Literal[
+    "coco", "coco-dataset", "yolo", "parquet", "crops", "detectron2", "mmdet", "sa1b", "labelmap"
+]
+
+_MAX_TASK_SHARDS, _MAX_TASK_BYTES = 16, 256 << 20
+_CLUSTER_WORKERS = 32  # a guess, since a Dask cluster may grow at any time
 
 
+@with_keywords(Filters)
 def export(
     store: Store | Location,
     out: Location,
-    format: str = "coco",
+    format: FormatName | None = None,
     *,
     top_k: int | None = None,
-    orientation: str | None = None,
+    orientation: Orientation | None = None,
     truth: Location | None = None,
-    ids: str = "store",
+    ids: Literal["store", "stem", "digits"] = "store",
     regions: int = 16,
+    polygons: bool = False,
+    rle: bool = False,
+    background: bool = True,
+    tars: bool = False,
+    root: Location | None = None,
     partial: bool = False,
+    allow_stale: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
+    client: Client | None = None,
     progress: bool = True,
-    **filters: float | None,
+    **filters: Unpack[FilterKeywords],
 ) -> None:
-    """Export to the file `out`, or to that folder for "sa1b" and "labelmap".
+    """Write a store's proposals in a format that another tool reads, with an index beside them.
 
-    orientation: "stored" or "upright", in place of the frame that the format's consumers use.
-    truth: a COCO file; its images alone are exported, under its ids and in its frames.
-    ids: "store", or "stem" or "digits" to take each id from the image's file name.
-    regions: the most that a label map has.
-    partial: export the finished part of an unfinished store.
+    Parameters
+    ----------
+    store : Store, path or URL
+        A store that `run` wrote.
+    out : path or URL
+        The file to write, or the folder for "yolo", "crops", "sa1b" and "labelmap".
+    format : str, optional
+        "coco", "coco-dataset", "yolo", "parquet", "crops", "detectron2", "mmdet", "sa1b" or
+        "labelmap". By default "parquet" for a name that ends in .parquet, "crops" for .tar, and
+        else "coco".
+    top_k : int, optional
+        How many proposals an image at most, after the filters. By default, all.
+    orientation : {"upright", "stored"}, optional
+        The frame, in place of the one that the format's consumers use.
+    truth : path or URL, optional
+        A COCO file. Its images alone are exported, under its ids and in its frames.
+    ids : {"store", "stem", "digits"}
+        The store's ids, each file's stem, or the stem's digits as a number.
+    regions : int
+        For "labelmap": the most regions in an image.
+    polygons : bool
+        For "coco-dataset": write polygons in place of RLE.
+    rle : bool
+        For "parquet": add a column with each mask's RLE.
+    background : bool
+        For "crops": False makes what lies outside the mask black and transparent.
+    tars : bool
+        For "crops": write WebDataset tars in place of single pictures.
+    root : path or URL, optional
+        Where the images are, if they have moved since the run.
+    partial : bool
+        Whether to export the finished part of an unfinished store.
+    allow_stale : bool
+        Whether to export even if images have been changed or removed since the run.
+    workers : int, optional
+        How many local processes. By default, every usable core if the job proves long.
+    scheduler : str, optional
+        The address of a Dask scheduler to work on.
+    client : distributed.Client, optional
+        A Dask client to work on.
+    progress : bool
+        Whether to show progress, and to say what was written.
+    **filters
+        `objects`, `min_area` and the other keywords of `regionmill.Filters`.
+
+    Raises
+    ------
+    RegionmillError
+        If the store is unfinished or stale, if `out` holds something other than an earlier export,
+        or if its disk is too small.
+
+    Examples
+    --------
+    >>> regionmill.export("out.zarr", "boxes.parquet", top_k=100)
+    >>> regionmill.export("out.zarr", "dataset", "yolo", objects=True)
     """
-    if format not in FORMATS:
-        raise RegionmillError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    store = store if isinstance(store, Store) else Store(store)
-    say: Callable[[str], None] = bind(print, flush=True) if progress else lambda _line: None
-    layout, url = FORMATS[format], files.normalize(out)
-    selection = Selection.of(store, top_k, filters, orientation or layout.orientation)
-    about = {
-        "format": format,
-        "store": files.redact(store.url),
-        "list_digest": store.manifest.list_digest,
-        "orientation": selection.orientation,
-        "top_k": selection.top_k,
-        "filters": selection.filters,
-    }
-    index.claim(url, layout.per_image, about)
-    positions, others = finished_positions(store, partial, "--partial")
-    job = Job(format, url, selection, regions, store.category_id)
-    job = with_names(with_ids(job, store, truth, ids), store)
+    cluster = Cluster(workers, scheduler, client)
+    url = files.normalize(out)
+    name, chosen = formats.choose(format, url)
+    options = Options(regions=regions, polygons=polygons, rle=rle, background=background, tars=tars)
+    formats.check_options(name, options)
+    store = open_at(store, root)
+    plan = ExportPlan(
+        store=store,
+        out=url,
+        format_name=name,
+        format=chosen,
+        options=replace(options, category_id=store.category_id),
+        selection=Selection.of(store, top_k, filters, orientation or chosen.orientation),
+        as_opencv_reads=name == "mmdet" and orientation is None,
+    )
+    ownership.check_output(url, plan.is_folder, _header(plan))
+    finished, about_the_others = finished_positions(store, partial, "--partial")
 
-    say(space.require(url, _estimate(job, store, positions)))
-    each_shard = bind(map_shards, store, description="export", workers=workers, progress=progress)
-    with files.refusing(url):
-        (_write_folder if layout.per_image else _write_file)(job, about, each_shard)
+    with shown(progress):
+        if not allow_stale:
+            _refuse_stale(plan)
+        plan = with_unique_names(with_ids(plan, truth, ids))
+        positions = plan.included(finished)
+        size = estimate_bytes(plan, positions)
+        _say(space.require(url, size))
 
-    where = files.redact(index.location(url, layout.per_image))
-    say(f"Wrote {files.redact(url)}. Keys and ids: {where}")
-    if others:
-        say(f"{'Empty' if layout.lists_failed else 'No'} entries: {others}")
-    if job.ids and (unlabelled := job.ids.count(None)):
-        say(f"Left out {unlabelled:,} images that the truth does not list")
-    if format == "detectron2" and store.origin.kind == "voc" and job.ids is None:
-        say("Ids are positions. For VOC, Detectron2 needs --ids stem, and wetectron --ids digits")
-
-
-def _estimate(job: Job, store: Store, positions: np.ndarray) -> int:
-    if job.ids is not None:
-        positions = positions[[job.ids[position] is not None for position in positions.tolist()]]
-    block = _BLOCK if job.layout.per_image else 1
-    sampled = positions[:: max(1, len(positions) // _SAMPLED)].tolist()
-    items = filter(None, (job.item(store, store.image(position)) for position in sampled))
-    sizes = [-(-sum(map(len, job.layout.pieces(item))) // block) * block for item in items]
-    return sum(sizes) * len(positions) // max(len(sizes), 1)
+        header = replace(_header(plan), failed=_keys_without_proposals(plan, finished))
+        with files.refusing(url):
+            if isinstance(chosen, FolderFormat):
+                _prepare_folder(plan, chosen, header, positions)
+                _write_folder(plan, header, cluster, size)
+            else:
+                _write_file(plan, chosen, header, cluster, size)
+        _report(plan, about_the_others)
 
 
-def _write_file(job: Job, about: dict[str, Any], each_shard: Any) -> None:
-    layout = job.layout
+def _header(plan: ExportPlan) -> index.Header:
+    return index.Header(
+        format=plan.format_name,
+        store=files.redact(plan.store.url),
+        list_digest=plan.store.manifest.list_digest,
+        orientation=plan.selection.orientation,
+        top_k=plan.selection.top_k,
+        filters=plan.selection.filters,
+    )
 
-    def spool(store: Store, shard: int) -> bytes:
-        rows: list[bytes] = []
-        pieces = map(job.layout.pieces, job.items(store, shard, rows))
-        with files.refusing(job.out):
-            sections.spool(scratch, shard, pieces, len(layout.joints) - 1, layout.separator)
-        return b"".join(rows)
 
-    def spooled() -> Iterator[int]:
-        for shard, rows in enumerate(results):
-            listing.write(rows)
-            yield shard
+def _refuse_stale(plan: ExportPlan) -> None:
+    store = plan.store
+    changes = () if files.exists(store.origin.root) else None
+    if changes is None:
+        root = files.redact(store.origin.root)
+        _say(f"The images in {root} cannot be reached, so changes to them go unnoticed")
+        if plan.as_opencv_reads:
+            _say("Turned photos are taken to have their orientation in EXIF, which OpenCV applies")
+    elif changes:
+        raise files.refusal(
+            store.url,
+            f"its proposals are stale, since its images are not as they were: {changes}. Repeat "
+            "`regionmill run` with --update, or export them as they are with --allow-stale",
+        )
 
+
+def _keys_without_proposals(plan: ExportPlan, finished: np.ndarray) -> list[str]:
+    others = np.setdiff1d(np.arange(len(plan.store)), finished, assume_unique=True)
+    wanted = set(plan.included(others).tolist())
+    if not wanted:
+        return []
+    return [key for position, key in enumerate(plan.store.keys) if position in wanted]
+
+
+def _write_file(
+    plan: ExportPlan, format: FileFormat, header: index.Header, cluster: Cluster, size: int
+) -> None:
+    with sections.scratch_for(plan.out) as scratch, tempfile.TemporaryFile(dir=scratch) as rows:
+        exported = _export_all(plan, cluster, scratch if cluster.is_local else None, size)
+
+        def parts() -> Generator[Sequence[sections.Part], None, None]:
+            for shard in exported:
+                rows.write(shard.rows)
+                yield shard.parts
+
+        with files.atomic(plan.out) as file, closing(exported):
+            format.assemble(file, parts(), plan.options, scratch)
+            header = replace(header, finished=True, fingerprint=index.fingerprint(file))
+        rows.seek(0)
+        index.write(index.location(plan.out, is_folder=False), header, rows)
+
+
+def _prepare_folder(
+    plan: ExportPlan, format: FolderFormat, header: index.Header, positions: np.ndarray
+) -> None:
+    """Delete the earlier export, and list the files to come, so that they are known as ours."""
+    ownership.clear_folder(plan.out, plan.rows(positions), format.shared_files)
+    lines = (row.line(header.orientation) for row in plan.rows(positions))
+    index.write(index.location(plan.out, is_folder=True), header, lines)
+    for name, data in format.shared_files.items():
+        files.write(files.join(plan.out, name), data)
+
+
+def _write_folder(plan: ExportPlan, header: index.Header, cluster: Cluster, size: int) -> None:
+    with closing(_export_all(plan, cluster, None, size)) as exported:
+        lines = (shard.rows for shard in exported)
+        index.write(index.location(plan.out, is_folder=True), replace(header, finished=True), lines)
+
+
+def _export_all(
+    plan: ExportPlan, cluster: Cluster, scratch: str | None, size: int
+) -> Generator[Exported, None, None]:
+    """Yield what became of each shard, in order. `size` is the estimate of the whole export."""
+    store = plan.store
+    shards = range(store.shard_count)
+    step = _shards_in_a_task(store, cluster, size)
+    tasks = [list(shards[start : start + step]) for start in shards[::step]]
+    sizes = [sum(len(store.positions(shard)) for shard in task) for task in tasks]
+    work = functools.partial(export_shards, plan, scratch)
     with (
-        sections.scratch_for(job.out) as scratch,
-        files.atomic(index.location(job.out, False)) as listing,
-        files.atomic(job.out) as file,
-        closing(each_shard(spool)) as results,
+        Progress("export", sum(sizes)) as progress,
+        closing(map_tasks(work, tasks, sizes, cluster, progress)) as results,
     ):
-        listing.write(index.header(about, finished=True))
-        sections.join(file, scratch, spooled(), layout.joints, layout.separator)
+        for exported in results:
+            yield from exported
 
 
-def _write_folder(job: Job, about: dict[str, Any], each_shard: Any) -> None:
-    def write(store: Store, shard: int) -> bytes:
-        rows: list[bytes] = []
-        for item in job.items(store, shard, rows):
-            files.write(files.join(job.out, item.name), *job.layout.pieces(item))
-        return b"".join(rows)
+def _shards_in_a_task(store: Store, cluster: Cluster, size: int) -> int:
+    """Several of a remote store's, so that a worker can read the next while it encodes one."""
+    if files.is_local(store.url):
+        return 1
+    workers = cluster.cores if cluster.is_local else _CLUSTER_WORKERS
+    for_every_worker = store.shard_count // workers
+    within_memory = _MAX_TASK_BYTES * store.shard_count // max(size, 1)
+    return max(1, min(_MAX_TASK_SHARDS, for_every_worker, within_memory))
 
-    url = index.location(job.out, True)
-    files.write(url, index.header(about, finished=False))
-    with files.atomic(url) as listing, closing(each_shard(write)) as results:
-        listing.write(index.header(about, finished=True))
-        for rows in results:
-            listing.write(rows)
+
+def _report(plan: ExportPlan, about_the_others: str) -> None:
+    where = files.redact(index.location(plan.out, plan.is_folder))
+    _say(f"Wrote {files.redact(plan.out)}. Keys and ids: {where}")
+    if about_the_others:
+        _say(f"{'Empty' if plan.format.lists_failed else 'No'} entries: {about_the_others}")
+    if plan.ids and (unlabelled := plan.ids.count(None)):
+        _say(f"Left out {unlabelled:,} images that the truth does not list")
+    if plan.format_name == "detectron2" and plan.store.origin.kind == "voc" and plan.ids is None:
+        _say("Ids are numbers. For VOC, Detectron2 needs --ids stem, and wetectron --ids digits")
+    only_objects = plan.selection.filters.get("objects") or plan.store.settings.get("objects")
+    if plan.format_name == "yolo" and not only_objects:
+        _say("These labels are overlapping proposals. For whole, distinct objects, give --objects")
+
+
+def _say(line: str) -> None:
+    if is_shown():
+        print(line, flush=True)

@@ -1,4 +1,6 @@
+import json
 import operator
+import os
 import pickle
 import random
 import shutil
@@ -21,7 +23,7 @@ from regionmill import (
     Window,
     collate,
 )
-from regionmill.loader import prefetch
+from regionmill.loader import stream as streaming
 from regionmill.loader.classes import class_folders
 from regionmill.storage import files
 from regionmill.storage.images import as_pixels
@@ -173,6 +175,7 @@ def test_awkward_files_give_the_pixels_that_the_run_saw(tmp_path, shared_data):
         (["b/1", "a/x/2", "a/y/3", "4"], ["a", "b"], [1, 0, 0, -1]),
         (["/data/train/b/1", "/data/train/a/2"], ["a", "b"], [1, 0]),
         (["all.tar/n2.tar/1", "all.tar/n1.tar/2"], ["n1", "n2"], [1, 0]),
+        (["b.zip/1", "a.ZIP/2"], ["a", "b"], [1, 0]),
         (["cat/1", "cat/2"], ["cat"], [0, 0]),
         (["1", "2"], [], [-1, -1]),
     ],
@@ -242,6 +245,45 @@ def test_loader_workers_and_a_distributed_sampler(store, torch, start):
         assert torch.equal(torch.cat([b[name] for b in batches]), expected[name][list(sampler)])
 
 
+def test_aligned_rows_are_the_same_proposal_in_every_view(store, torch):
+    random.seed(0)
+    view = RandomResizedCrop(48, scale=(0.1, 0.5))
+    dataset = ProposalDataset(store, 9, masks=True, view=[view, view], aligned=True)
+    samples = list(dataset)
+    for pair in samples:
+        for sample in pair:
+            assert np.array_equal(sample["scores"], store[sample["key"]].scores[:9])
+            assert np.array_equal(sample["valid"], sample["masks"].any(axis=(1, 2)))
+            assert not sample["boxes"][~sample["valid"]].any()
+        for row in np.flatnonzero(pair[0]["valid"] & pair[1]["valid"]):
+            colours = [s["image"][s["masks"][row], 0] for s in pair]
+            if min(map(len, colours)) > 100:  # a sliver is all blur
+                assert np.bincount(colours[0]).argmax() == np.bincount(colours[1]).argmax()
+    first, _ = collate(samples)
+    assert first["valid"].tolist() == [pair[0]["valid"].tolist() for pair in samples]
+    assert first["valid"].any() and not first["valid"].all()
+
+
+def test_each_view_has_a_transform_of_its_own(store):
+    def shape(sample):
+        return sample["image"].shape
+
+    views = [Resize(8), Resize(4)]
+    first, second = ProposalDataset(store, view=views, transform=[None, shape])[0]
+    assert (shape(first), second) == ((8, 8, 3), (4, 4, 3))
+    assert ProposalDataset(store, view=views, transform=shape)[0] == ((8, 8, 3), (4, 4, 3))
+    assert ProposalDataset(store, view=views[0], transform=[shape] * 3)[0] == ((8, 8, 3),) * 3
+    with pytest.raises(RegionmillError, match="as many transforms as views"):
+        ProposalDataset(store, view=views, transform=[shape])
+
+
+def test_a_torchvision_crop_updates_valid(store):
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    sample = ProposalDataset(store, masks=True, aligned=True, transform=v2.CenterCrop(10))[0]
+    assert sample["valid"].tolist() == [bool(mask.any()) for mask in sample["masks"]]
+    assert sample["valid"].sum() == 4
+
+
 def test_torchvision_transforms_move_everything_together(store):
     v2 = pytest.importorskip("torchvision.transforms.v2")
     per_proposal = operator.itemgetter("scores", "predicted_iou", "ranks")
@@ -283,6 +325,48 @@ def test_the_stream_takes_its_rank_from_the_launcher(store, monkeypatch):
     assert positions(ProposalStream(store)) == expected
     with pytest.raises(RegionmillError, match="no rank 2 among 2"):
         ProposalStream(store, world_size=2)
+    monkeypatch.delenv("RANK")  # as under Lightning, before the process group is made
+    with pytest.raises(RegionmillError, match="4 ranks, but this one's is unknown"):
+        iter(ProposalStream(store))
+
+
+RANKS = """
+import json, sys, torch, regionmill
+from torch import distributed, multiprocessing
+
+def train(rank, stream, folder):
+    distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
+    stream.set_epoch(rank)  # each rank's epoch is its own
+    distributed.barrier()
+    own_epoch = [sample["position"] for sample in stream]
+    stream.set_epoch(0)
+    seen = {"own epoch": own_epoch, "here": [sample["position"] for sample in stream]}
+    for start in ("fork", "spawn"):
+        options = {"num_workers": 1, "multiprocessing_context": start}
+        loader = torch.utils.data.DataLoader(stream, None, **options)
+        seen[start] = [sample["position"] for sample in loader]
+        assert len(loader) == len(seen[start])
+    with open(f"{folder}/{rank}.json", "w") as file:
+        json.dump(seen, file)
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+if __name__ == "__main__":
+    store, folder = sys.argv[1:]
+    multiprocessing.spawn(train, (regionmill.ProposalStream(store, 1), folder), nprocs=2)
+"""
+
+
+def test_a_stream_made_before_the_process_group_is_shared_out(store, torch, tmp_path):
+    (tmp_path / "ranks.py").write_text(RANKS)
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command = [sys.executable, tmp_path / "ranks.py", store.url, tmp_path]
+    subprocess.run(command, env=loopback, check=True, timeout=600)
+    for rank in range(2):
+        seen = json.loads((tmp_path / f"{rank}.json").read_text())
+        given = ProposalStream(store, rank=rank, world_size=2)
+        assert seen["here"] == seen["fork"] == seen["spawn"] == positions(given)
+        assert seen["own epoch"] == positions(given, epoch=rank)
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -317,11 +401,11 @@ def test_the_stream_reads_a_stretch_of_a_tar_at_once(store, tmp_path, monkeypatc
     packed = store_from(tmp_path / "s.zarr", open_source(f"{tmp_path}/*.tar"), shard_size=12)
     expected, reads, read = list(ProposalDataset(store, masks=True)), [], files.read
     monkeypatch.setattr(files, "read", lambda url, *span: reads.append(url) or read(url, *span))
-    monkeypatch.setattr(prefetch, "SHUFFLED_BYTES", 200_000)
+    monkeypatch.setattr(streaming, "SHUFFLED_BYTES", 200_000)
     samples = list(ProposalStream(packed, masks=True))
     assert sum(url.endswith(".tar") for url in reads) == 3
     assert sorted(sample["position"] for sample in samples) == list(range(COUNT))
-    monkeypatch.setattr(prefetch, "STRETCH_BYTES", 5000)
+    monkeypatch.setattr("regionmill.storage.sources.origin.STRETCH_BYTES", 5000)
     assert positions(ProposalStream(packed, shuffle=False)) == list(range(COUNT))
     assert 3 + 3 < sum(url.endswith(".tar") for url in reads) < 3 + COUNT
     for sample in [*samples, ProposalDataset(packed, masks=True)[9]]:

@@ -3,7 +3,9 @@ import pickle
 import pickletools
 import shutil
 from pathlib import Path
+from typing import get_args
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,7 +16,8 @@ from pycocotools.cocoeval import COCOeval
 import regionmill
 from regionmill import RegionmillError, cli
 from regionmill.cli import export as command
-from regionmill.storage.exports import coco, formats, space
+from regionmill.pipeline.export import FormatName
+from regionmill.storage.exports import coco, formats, index, space
 from regionmill.storage.sources import open_source
 from tests.helpers import GridProposer, random_proposals, scene
 from tests.stores import store_from, store_of
@@ -24,6 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
 
 KEYS = ["a/1.jpg", "a/2.jpg", "a/bad.jpg", "b/1.jpg", 'b/é "x".jpg']
 GOOD = [0, 1, 3, 4]
+WITHOUT_PIXELS = [name for name, format in formats.FORMATS.items() if not format.needs_images]
 
 
 @pytest.fixture
@@ -67,7 +71,7 @@ def truth_file(path, store, ids):
 
 
 def test_the_command_offers_every_format():
-    assert tuple(formats.FORMATS) == command.FORMATS
+    assert tuple(formats.FORMATS) == command.FORMATS == get_args(FormatName)
 
 
 def test_coco_results_hold_every_mask_in_order(store, tmp_path, capsys):
@@ -80,7 +84,7 @@ def test_coco_results_hold_every_mask_in_order(store, tmp_path, capsys):
     rows = index_rows(tmp_path / "r.json.index.jsonl")[1:]
     assert rows == [{"key": KEYS[position], "image_id": position} for position in GOOD]
     said = capsys.readouterr().out
-    assert "to write" in said.splitlines()[0] and "1 failed" in said
+    assert "to write" in said and "1 failed" in said
 
 
 def test_cocoeval_takes_the_results_under_the_truths_ids(store, tmp_path, capsys):
@@ -197,12 +201,13 @@ def test_filters_apply_before_top_k(store, tmp_path):
     assert [r["segmentation"] for r in json.loads(out.read_text())] == sum(expected, [])  # noqa: RUF017
 
 
-@pytest.mark.parametrize("format", command.FORMATS)
+@pytest.mark.parametrize("format", WITHOUT_PIXELS)
 def test_filters_that_keep_nothing_leave_a_readable_export(store, tmp_path, format):
     out = export(store, tmp_path / "out", "--format", format, "--min-side", 1000)
     count = {
         "coco": lambda: len(json.loads(out.read_text())),
         "coco-dataset": lambda: len(COCO(out).anns),
+        "parquet": lambda: len(pytest.importorskip("pandas").read_parquet(out)),
         "detectron2": lambda: sum(map(len, pickle.loads(out.read_bytes())["boxes"])),
         "mmdet": lambda: len(pickle.loads(out.read_bytes())["a/1.jpg"]["bboxes"]),
         "sa1b": lambda: len(json.loads((out / "a/1.json").read_text())["annotations"]),
@@ -236,12 +241,15 @@ def test_each_export_is_in_its_consumers_frame(tmp_path, made):
     assert np.array_equal(decoded(json.loads(asked.read_text())), upright)
     fitted = export(store, tmp_path / "fitted", "--truth", out["coco-dataset"])
     assert np.array_equal(decoded(json.loads(fitted.read_text())), upright)
+    assert index.read(str(fitted)).rows == (index.Row("x.jpg", 0, "upright", exif=6),)
+    assert np.array_equal(Image.open(out["yolo"] / "images/train/x.jpg").size, upright.shape[:0:-1])
+    assert Image.open(out["crops"] / "x_0.jpg").size == (box[2] - box[0], box[3] - box[1])
     with pytest.raises(RegionmillError, match=r"x\.jpg: is 34x21, but in the truth 53x37"):
         truth = truth_file(tmp_path / "gt.json", store, {"x.jpg": 1})
         regionmill.export(store, tmp_path / "wrong", truth=truth)
 
 
-@pytest.mark.parametrize("format", ["coco-dataset", "sa1b"])
+@pytest.mark.parametrize("format", ["coco-dataset", "parquet", "sa1b"])
 def test_workers_write_the_same_bytes(store, tmp_path, format):
     for workers in (1, 2):
         export(store, tmp_path / f"w{workers}/out", "--format", format, "--workers", workers)
@@ -280,10 +288,10 @@ def test_a_failure_midway_leaves_the_earlier_export_and_no_debris(store, tmp_pat
     before = written(out.parent)
     whole_shard = regionmill.Store.shard
 
-    def shard(self, number):
+    def shard(self, number, **options):
         if number == 2:
             raise KeyboardInterrupt
-        return whole_shard(self, number)
+        return whole_shard(self, number, **options)
 
     monkeypatch.setattr(regionmill.Store, "shard", shard)
     assert cli.main(["export", store.url, str(out)]) == 130
@@ -332,3 +340,100 @@ def test_a_shards_results_file_is_a_json_list(tmp_path):
     assert [(r["image_id"], r["category_id"]) for r in results] == [(2, 7), (2, 7), (1, 7)]
     coco.write_results(url, [])
     assert json.loads(Path(url).read_text()) == []
+
+
+def test_the_index_names_the_failed_images_and_only_its_own_file(store, tmp_path):
+    out = export(store, tmp_path / "r.json")
+    found = index.read(str(out))
+    assert (found.failed, found.finished, found.orientation) == (["a/bad.jpg"], True, "stored")
+    assert [(row.key, row.image_id) for row in found.rows] == [(KEYS[i], i) for i in GOOD]
+
+    exported = out.read_bytes()
+    for mine in (b"[]", exported + b" ", exported.replace(b"score", b"SCORE")):
+        out.write_bytes(mine)
+        assert index.read(str(out)) is None
+        with pytest.raises(RegionmillError, match="something other than"):
+            regionmill.export(store, out)
+        assert out.read_bytes() == mine
+
+
+def test_a_folder_exported_again_holds_only_the_new_export_and_the_users_files(store, tmp_path):
+    truth = truth_file(tmp_path / "gt.json", store, {"a/1.jpg": 41})
+    out = export(store, tmp_path / "sa", "--format", "sa1b")
+    (out / "a/notes.json").write_text("mine")
+    export(store, out, "--format", "sa1b", "--truth", truth)
+    assert written(out).keys() == {"a/1.json", "a/notes.json", "index.jsonl"}
+    assert not (out / "b").exists()
+
+    (out / "a/2.json").write_text("mine too")
+    before = written(out)
+    with pytest.raises(RegionmillError, match=r"a/2\.json: is not from the earlier export"):
+        regionmill.export(store, out, "sa1b")
+    assert written(out) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "said"),
+    [
+        ("x.pkl", {}, "detectron2 or --format mmdet"),
+        ("x.PKL", {"format": "coco"}, "writes a JSON file"),
+        ("x.parquet", {"format": "coco-dataset"}, "--format parquet"),
+        ("x.json", {"format": "mmdet"}, "writes a pickle file"),
+        ("x.csv", {}, r"not a \.csv file"),
+        ("x.json.gz", {}, r"not a \.gz file"),
+        ("x.json", {"polygons": True}, "--polygons is for --format coco-dataset"),
+        ("x.parquet", {"background": False}, "--no-background is for --format crops"),
+    ],
+)
+def test_a_name_or_switch_of_another_format_is_refused(store, tmp_path, name, options, said):
+    with pytest.raises(RegionmillError, match=said):
+        regionmill.export(store, tmp_path / name, **options)
+    assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize("format", ["coco-dataset", "detectron2", "parquet", "sa1b"])
+def test_a_dask_client_writes_the_same_bytes(store, tmp_path, format, client):
+    regionmill.export(store, tmp_path / "there/out", format, client=client)
+    regionmill.export(store, tmp_path / "here/out", format)
+    assert written(tmp_path / "there") == written(tmp_path / "here")
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "processes": False,
+        "protocol": "tcp://",
+    }
+    with Client(n_workers=1, threads_per_worker=1, set_as_default=False, **options) as client:
+        yield client
+
+
+XMP = (
+    '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF><rdf:Description tiff:Orientation="%d"/>'
+    "</rdf:RDF></x:xmpmeta>"
+)
+
+
+@pytest.mark.parametrize("turn", [3, 6])
+def test_mmdet_boxes_are_in_the_frame_that_opencv_reads(tmp_path, turn):
+    pixels = np.zeros((32, 48, 3), np.uint8)
+    pixels[:8, 12:24] = 255  # GridProposer's first proposal
+    exif = Image.Exif()
+    exif[0x0112] = turn
+    (tmp_path / "in").mkdir()
+    for extension in ("jpg", "png", "avif"):
+        Image.fromarray(pixels).save(tmp_path / f"in/exif.{extension}", exif=exif)
+    for extension in ("jpg", "webp"):
+        Image.fromarray(pixels).save(tmp_path / f"in/xmp.{extension}", xmp=(XMP % turn).encode())
+    store = store_from(tmp_path / "s.zarr", open_source(tmp_path / "in"))
+    assert {store.record(key).exif for key in store.keys} == {turn}
+
+    loaded = pickle.loads(export(store, tmp_path / "p.pkl", "--format", "mmdet").read_bytes())
+    for name, found in loaded.items():
+        if (seen := cv2.imread(str(tmp_path / name))) is not None:  # not every build reads AVIF
+            x0, y0, x1, y1 = found["bboxes"][0].astype(int)
+            assert seen[y0:y1, x0:x1].mean() > 200, name

@@ -1,12 +1,12 @@
-"""The JSON formats that hold COCO RLE: results, whole data sets, and SA-1B's file per image."""
+"""The JSON formats: COCO results, whole COCO data sets, and SA-1B's file per image."""
 
 import json
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files
+from regionmill.storage.exports.items import Item, Options
 
 SEPARATOR = b",\n"
 CATEGORY = {"id": 1, "name": "object", "supercategory": "object"}
@@ -16,7 +16,7 @@ _RESULT_BYTES, _RLE_BYTES_PER_COLUMN = 110, 1.7
 _USUAL_COUNT = 2700  # without a top_k
 
 
-def results(proposals: Proposals, image_id: int | str, category_id: int) -> bytes:
+def results(proposals: Proposals, image_id: int | str, category_id: int | str) -> bytes:
     """One image's entries in a results list, without the list's brackets.
 
     They have no `bbox`: given one, `loadRes` would take the box's area for the mask's.
@@ -43,32 +43,69 @@ def estimate(images: int, top_k: int | None, width: int = 500) -> int:
     return int(images * (top_k or _USUAL_COUNT) * (_RESULT_BYTES + _RLE_BYTES_PER_COLUMN * width))
 
 
-def annotations(proposals: Proposals, position: int, **constant: Any) -> list[dict[str, Any]]:
+def result_pieces(item: Item, options: Options) -> tuple[bytes]:
+    """An image's piece of a results file."""
+    return (results(item.proposals, item.image_id, options.category_id),)
+
+
+def dataset_pieces(item: Item, options: Options) -> tuple[bytes, bytes]:
+    """An image's pieces of a data set's `annotations` and `images`."""
+    segmentations = _polygons(item.proposals) if options.polygons else item.proposals.rles()
+    constant = {"image_id": item.image_id, "category_id": CATEGORY["id"], "iscrowd": 0}
+    image = {"id": item.image_id, **_image_fields(item)}
+    return entries(_annotations(item, segmentations, constant)), entries([image])
+
+
+def sa1b_file(item: Item, _options: Options) -> dict[str, bytes]:
+    """An image's file in SA-1B's form, by name."""
+    height, width = item.proposals.size
+    annotations = _annotations(item, item.proposals.rles(), {"crop_box": [0, 0, width, height]})
+    image = {"image_id": item.image_id, **_image_fields(item)}
+    return {item.name: entries([{"image": image, "annotations": annotations}])}
+
+
+def _image_fields(item: Item) -> dict[str, int | str]:
+    height, width = item.proposals.size
+    return {"file_name": item.file_name, "width": width, "height": height}
+
+
+def _polygons(proposals: Proposals) -> list[list[list[int]]]:
+    from regionmill.regions.polygons import polygons  # loads OpenCV
+
+    return [
+        [piece.ravel().tolist() for piece in polygons(proposals.label_map, bits, box)]
+        for bits, box in zip(proposals.bits, proposals.boxes, strict=True)
+    ]
+
+
+def _annotations(
+    item: Item, segmentations: Sequence[object], constant: Mapping[str, object]
+) -> list[dict[str, object]]:
     """An annotation for each proposal, with the fields of `constant` added to all."""
+    proposals = item.proposals
     rows = zip(
-        proposals.rles(),
+        segmentations,
         proposals.boxes.tolist(),
         proposals.areas.tolist(),
         proposals.scores.tolist(),
         proposals.predicted_iou.tolist(),
         strict=True,
     )
+    first_id = item.position * _IDS_PER_IMAGE + 1
     return [
         {
-            "id": identifier,
+            "id": first_id + rank,
             **constant,
-            "segmentation": rle,
+            "segmentation": segmentation,
             "bbox": [x0, y0, x1 - x0, y1 - y0],
             "area": area,
             "score": score,
             **({} if math.isnan(iou) else {"predicted_iou": iou}),
         }
-        for identifier, (rle, (x0, y0, x1, y1), area, score, iou) in enumerate(
-            rows, position * _IDS_PER_IMAGE + 1
-        )
+        for rank, (segmentation, (x0, y0, x1, y1), area, score, iou) in enumerate(rows)
     ]
 
 
-def entries(values: list[Any]) -> bytes:
+def entries(values: Sequence[object]) -> bytes:
     """The JSON of a list, without its brackets, so that lists can be joined as they stream."""
     return json.dumps(values, separators=(",", ":"), check_circular=False)[1:-1].encode()

@@ -5,10 +5,10 @@ It tells `evaluate` which image each id means, and is the proof that an output i
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
-from typing import IO, Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import IO, NamedTuple
 
 from regionmill.storage import files
 
@@ -25,8 +25,8 @@ class Row(NamedTuple):
     image_id: int | str
     orientation: str  # the frame of its proposals in the export
     exif: int = 1
-    name: str = ""  # its file or folder in the export, or its key in MMDetection's pickle
-    image: str = ""  # the copy of the image, where the export has one
+    name: str = ""  # its file in the export, or its key in MMDetection's pickle
+    files: Sequence[str] = ()  # any further files: a copy of the image, or its crops
 
     def line(self, usual_orientation: str) -> bytes:
         """The row as a line of JSON, without the fields that have their usual values."""
@@ -44,12 +44,13 @@ class Header:
     list_digest: str
     orientation: str
     top_k: int | None
-    filters: Mapping[str, float | bool]
+    filters: Mapping[str, object]
+    failed: Sequence[str] = ()  # the keys of the images that have no proposals
     finished: bool = False
     fingerprint: str = ""  # of the exported file; a folder has none
 
     def line(self) -> bytes:
-        return json.dumps({_MARK: _VERSION, **asdict(self)}).encode() + b"\n"
+        return json.dumps({_MARK: _VERSION, **vars(self)}).encode() + b"\n"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ class Index(Header):
     """An index as it was read: its header's fields, and its rows."""
 
     rows: tuple[Row, ...] = ()
+
+    @property
+    def header(self) -> Header:
+        return Header(**{field.name: getattr(self, field.name) for field in fields(Header)})
 
 
 def location(out: str, is_folder: bool) -> str:
@@ -87,8 +92,11 @@ def read(out: str) -> Index | None:
 def read_header(url: str) -> Header | None:
     """Return the first line of the index at `url`, or None if that is no index."""
     with suppress(FileNotFoundError, ValueError, TypeError, RecursionError):
-        first = json.loads(files.read(url, 0, _HEADER_BYTES).partition(b"\n")[0])
-        if _MARK in first:
+        start = files.read(url, 0, _HEADER_BYTES)
+        if start.startswith(f'{{"{_MARK}":'.encode()):
+            if b"\n" not in start:  # it lists many failed images
+                start = files.read(url)
+            first = json.loads(start.partition(b"\n")[0])
             known = {field.name for field in fields(Header)}
             return Header(**{name: first[name] for name in first if name in known})
     return None
@@ -125,38 +133,3 @@ def fingerprint(file: IO[bytes]) -> str:
 
 def _fingerprint(length: int, start: bytes, end: bytes) -> str:
     return f"{length}-{zlib.crc32(start + end):08x}"
-
-
-def line(**fields: Any) -> bytes:
-    return json.dumps(fields).encode() + b"\n"
-
-
-def header(about: dict[str, Any], finished: bool) -> bytes:
-    return line(**{_MARK: _VERSION}, **about, finished=finished)
-
-
-def claim(out: str, is_folder: bool, about: dict[str, Any]) -> None:
-    """Refuse an output that holds anything but an export of these images in this format."""
-    url = location(out, is_folder)
-    if files.is_file(out) if is_folder else files.is_folder(out):
-        wanted, found = ("folder", "file") if is_folder else ("file", "folder")
-        raise files.refusal(out, f"is a {found}, but --format {about['format']} writes a {wanted}")
-    with files.refusing(out):
-        if is_folder:
-            taken = not all(files.is_partial(name) for name in files.names(out))
-        else:
-            taken = files.exists(out)
-        earlier = _read_header(url)
-        if not earlier and files.exists(url):
-            raise files.refusal(url, "is no export's index: remove it, or choose another name")
-    if taken and any(earlier.get(name) != about[name] for name in ("format", "list_digest")):
-        cause = f"holds something other than a {about['format']} export of these images"
-        raise files.refusal(out, f"{cause}: remove it, or choose another name")
-
-
-def _read_header(url: str) -> dict[str, Any]:
-    with suppress(FileNotFoundError, ValueError):
-        first = json.loads(files.read(url, 0, 1 << 16).partition(b"\n")[0])
-        if isinstance(first, dict) and _MARK in first:
-            return first
-    return {}

@@ -23,15 +23,15 @@ def stem_id(origin: Origin, key: str, as_number: bool) -> int | str:
 def own_file(origin: Origin, key: str) -> str:
     """The image's path without its extension, made to stay inside the output folder."""
     parts = re.split(r"[/\\]", origin.path(key).rpartition("://")[2])
-    inside = ("__" if part == ".." else part for part in parts if part not in ("", "."))
-    return posixpath.splitext("/".join(inside))[0]
+    inside = "/".join(part for part in parts if part not in ("", "."))
+    # Without leading dots, no part leads upwards, or is hidden from the tools that list the folder.
+    visible = re.sub(r"(?<![^/])\.+", lambda dots: "_" * len(dots[0]), inside)
+    return posixpath.splitext(visible)[0]
 
 
 def mmdet_key(origin: Origin, key: str) -> str:
     """The last folder and the file name, which is all that MMDetection looks an image up by."""
-    name = origin.path(key).replace("\\", "/")
-    if origin.kind == "tar":  # a tar counts as the folder that it would unpack to
-        name = name.replace(".tar/", "/")
+    name = origin.unpacked(key).replace("\\", "/")
     return "/".join(posixpath.normpath(posixpath.join(origin.root, name)).split("/")[-2:])
 
 

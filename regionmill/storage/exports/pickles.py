@@ -1,12 +1,14 @@
-"""Pieces of a pickle, so that a list or a dict of any length can be written as a stream."""
+"""Detectron2's and MMDetection's pickles, in pieces, so that they can be written as a stream."""
 
 import pickle
 from typing import Any
 
 import numpy as np
 
+from regionmill.storage.exports.items import Item, Options
+
 _PROTOCOL = 3  # the last without frames, so that separately pickled values can be joined
-START = pickle.PROTO + bytes([_PROTOCOL]) + pickle.EMPTY_DICT
+_START = pickle.PROTO + bytes([_PROTOCOL]) + pickle.EMPTY_DICT
 
 
 class Floats:
@@ -23,21 +25,29 @@ class Floats:
         )
 
 
-def value(thing: Any) -> bytes:
-    """The opcodes that put `thing` on the unpickler's stack."""
-    return pickle.dumps(thing, _PROTOCOL)[2:-1]
+def detectron2_pieces(item: Item, _options: Options) -> tuple[bytes, ...]:
+    """An image's item in each of the lists of `DETECTRON2_JOINTS`."""
+    values = Floats(item.proposals.boxes), Floats(item.proposals.scores), item.image_id
+    return tuple(_opcodes(value) + pickle.APPEND for value in values)
 
 
-def list_item(thing: Any) -> bytes:
-    return value(thing) + pickle.APPEND
+def mmdet_pieces(item: Item, _options: Options) -> tuple[bytes]:
+    """An image's item in the dict of `MMDET_JOINTS`."""
+    value = {"bboxes": Floats(item.proposals.boxes), "scores": Floats(item.proposals.scores)}
+    return (_opcodes(item.name) + _opcodes(value) + pickle.SETITEM,)
 
 
-def dict_item(key: Any, thing: Any) -> bytes:
-    return value(key) + value(thing) + pickle.SETITEM
+def _opcodes(value: object) -> bytes:
+    """The opcodes that put `value` on the unpickler's stack."""
+    return pickle.dumps(value, _PROTOCOL)[2:-1]
 
 
-def dict_of_lists(*keys: str) -> tuple[bytes, ...]:
+def _dict_of_lists(*keys: str) -> tuple[bytes, ...]:
     """What stands before, between and after the items of a dict's lists."""
-    first, *others = (value(key) + pickle.EMPTY_LIST for key in keys)
+    first, *others = (_opcodes(key) + pickle.EMPTY_LIST for key in keys)
     between = (pickle.SETITEM + opening for opening in others)
-    return START + first, *between, pickle.SETITEM + pickle.STOP
+    return _START + first, *between, pickle.SETITEM + pickle.STOP
+
+
+DETECTRON2_JOINTS = _dict_of_lists("boxes", "objectness_logits", "ids")
+MMDET_JOINTS = (_START, pickle.STOP)

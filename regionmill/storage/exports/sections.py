@@ -1,18 +1,22 @@
-"""One file from the pieces that many processes make, with none of it held in memory.
+"""One file from the pieces that many workers make, with little of it held in memory.
 
-Each shard's pieces go to a scratch file per section, and those are copied out in order.
+A file has one or more sections, such as a data set's annotations and its images, and every image
+adds a piece to each. A worker gathers its pieces into a part for each section.
 """
 
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from regionmill.storage import files
 from regionmill.storage.exports import index
+
+Part = Path | bytes  # a scratch file, or from a worker on another machine the bytes themselves
 
 _SCRATCH = ".sections"
 
@@ -40,35 +44,59 @@ def _remove_leftovers(folder: str, name: str) -> None:
                 Path(folder, left).unlink()
 
 
-def spool(
-    scratch: str, shard: int, images: Iterable[Sequence[bytes]], sections: int, separator: bytes
-) -> None:
-    """Write a shard's pieces, each with the separator before it."""
+def gather(
+    images: Iterable[Sequence[bytes]], sections: int, separator: bytes, scratch: str | None
+) -> list[Part]:
+    """Return a part for each section, in which each piece has the separator before it."""
     with ExitStack() as stack:
-        parts = [stack.enter_context(_part(scratch, shard, s).open("wb")) for s in range(sections)]
+        parts: list[Any] = [stack.enter_context(_new_part(scratch)) for _ in range(sections)]
         for pieces in images:
             for part, piece in zip(parts, pieces, strict=True):
                 if piece:
                     part.writelines((separator, piece))
+        return [part.getvalue() if scratch is None else Path(part.name) for part in parts]
+
+
+def _new_part(scratch: str | None) -> IO[bytes]:
+    if scratch is None:
+        return io.BytesIO()
+    return tempfile.NamedTemporaryFile(dir=scratch, delete=False)
+
+
+@contextmanager
+def opened(part: Part) -> Iterator[IO[bytes]]:
+    """Read a part once: its scratch file is deleted afterwards."""
+    if isinstance(part, bytes):
+        yield io.BytesIO(part)
+        return
+    with part.open("rb") as file:
+        yield file
+    part.unlink()
 
 
 def join(
-    file: IO[bytes], scratch: str, shards: Iterable[int], joints: Sequence[bytes], separator: bytes
+    file: IO[bytes],
+    parts: Iterable[Sequence[Part]],
+    joints: Sequence[bytes],
+    separator: bytes,
+    scratch: str | None,
 ) -> None:
-    """Write the whole file. `shards` yields each shard once it is spooled."""
-    for section, joint in enumerate(joints[:-1]):
-        file.write(joint)
-        skip, seen = len(separator), []
-        for shard in shards:
-            path = _part(scratch, shard, section)
-            with path.open("rb") as part:
-                skip -= len(part.read(skip))
-                shutil.copyfileobj(part, file, 1 << 20)
-            path.unlink()
-            seen.append(shard)
-        shards = seen
-    file.write(joints[-1])
+    """Write the whole file from each worker's parts, with `joints` around the sections."""
+    first_joint, *inner_joints, last_joint = joints
+    with ExitStack() as stack:
+        # The first section goes straight to the file, and the others wait for their turn.
+        waiting = [stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in inner_joints]
+        targets = [file, *waiting]
+        to_skip = [len(separator)] * len(targets)  # a section's first piece has no separator
+        file.write(first_joint)
+        for one_workers in parts:
+            for section, part in enumerate(one_workers):
+                with opened(part) as source:
+                    to_skip[section] -= len(source.read(to_skip[section]))
+                    shutil.copyfileobj(source, targets[section], 1 << 20)
 
-
-def _part(scratch: str, shard: int, section: int) -> Path:
-    return Path(scratch, f"{shard}.{section}")
+        for joint, source in zip(inner_joints, waiting, strict=True):
+            file.write(joint)
+            source.seek(0)
+            shutil.copyfileobj(source, file, 1 << 20)
+        file.write(last_joint)

@@ -1,18 +1,19 @@
 """Which of a store's images and proposals an export or a loader takes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from regionmill.errors import RegionmillError
-from regionmill.regions.filters import FILTERS
+from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.regions.proposals import Proposals
 from regionmill.settings import Settings
 from regionmill.storage import files
+from regionmill.storage.files import Location
 from regionmill.storage.store.reader import Image, Store
 from regionmill.storage.store.records import Status
+
+_FILTERS_ON_MASKS = ("objects", "mask_nms")
 
 
 @dataclass(frozen=True)
@@ -20,31 +21,44 @@ class Selection:
     """The first `top_k` proposals that pass `filters`, in the frame `orientation`."""
 
     top_k: int | None
-    filters: Mapping[str, Any]
+    filters: FilterKeywords
     orientation: str
-    stored_as: str
+    stored_as: str  # the store's own frame
 
     @classmethod
     def of(
-        cls, store: Store, top_k: int | None, filters: Mapping[str, Any], orientation: str
+        cls, store: Store, top_k: int | None, filters: Mapping[str, object], orientation: str
     ) -> "Selection":
-        if unknown := sorted(filters.keys() - FILTERS):
-            raise RegionmillError(f"unknown filter {unknown[0]!r}; there are: {', '.join(FILTERS)}")
+        """Check a user's keywords. Raises if one is unknown, or is not for the store's method."""
+        Filters.of(**filters)
         method = store.settings["method"]
         asked = Settings.of(method=method, top_k=top_k, orientation=orientation, **filters)
-        return cls(asked.top_k, asked.filters, orientation, store.settings["orientation"])
+        checked = FilterKeywords(**asked.filters)  # type: ignore[typeddict-item]
+        return cls(asked.top_k, checked, orientation, store.settings["orientation"])
+
+    @property
+    def needs_masks(self) -> bool:
+        """Whether the filters look at the masks, and not only at boxes, areas and scores."""
+        return any(name in self.filters for name in _FILTERS_ON_MASKS)
 
     def __call__(self, image: Image) -> Proposals:
         proposals = image.proposals
         if self.filters:
             proposals = proposals.filter(top_k=self.top_k, **self.filters)
-        elif self.top_k is not None:
+        elif self.top_k is not None and self.top_k < len(proposals):
             proposals = proposals[: self.top_k]
         return proposals.reoriented(image.record.exif, self.stored_as, self.orientation)
 
 
+def open_at(store: Store | Location, root: Location | None) -> Store:
+    """Open a store unless it is open, with its images at `root` if they have moved."""
+    if not isinstance(store, Store):
+        return Store(store, root)
+    return store if root is None else Store(store.url, root)
+
+
 def finished_positions(store: Store, partial: bool, flag: str) -> tuple[np.ndarray, str]:
-    """The positions that have proposals, and a line about the others if there are any.
+    """Return the positions that have proposals, and a line about the others if there are any.
 
     An unfinished store is refused unless `partial`, which the user knows as `flag`.
     """
@@ -63,3 +77,12 @@ def finished_positions(store: Store, partial: bool, flag: str) -> tuple[np.ndarr
     counts = {"failed": failed, "are not done": pending}
     causes = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     return positions, causes and f"of {len(store):,} images, {causes} (see `regionmill status`)"
+
+
+def read_files(store: Store, images: Sequence[Image]) -> Iterator[bytes]:
+    """Yield the images' files, read ahead of need. Raises if one has changed since the run."""
+    keys = [image.entry.key for image in images]
+    spans = [image.entry.span for image in images]
+    for image, data in zip(images, store.origin.read_many(keys, spans), strict=True):
+        # Reading it alone tries once more, and names the cause and the remedy if that fails.
+        yield image.read() if isinstance(data, OSError) else image.checked(data)

@@ -1,0 +1,69 @@
+"""A data set for Ultralytics' segmentation models: images, labels and a data file.
+
+The images are copies. Ultralytics saves over any JPEG that it takes for damaged, as it does a
+phone's motion photo, and through a link it would do that to the user's original.
+"""
+
+from regionmill.storage import files, images
+from regionmill.storage.exports import pictures
+from regionmill.storage.exports.items import Item, Options
+
+DATA_FILE = b"""\
+# Model-labelled objects from regionmill. Paths are relative to this file.
+train: images/train
+val: images/train  # Ultralytics needs one: name held-out images here to measure a model
+names:
+  0: object
+"""
+
+_IMAGES, _LABELS = "images/train/", "labels/train/"
+_LOSSLESS = {".png", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"}
+_PNG_DEPTH = 24  # the offset in a PNG file of its bits per channel
+
+
+def label_name(stem: str) -> str:
+    """The label file of the image whose path without its extension is `stem`."""
+    # Ultralytics finds a label by replacing the last folder called "images" in the image's path.
+    *folders, name = stem.split("/")
+    folders = ["images_" if folder == "images" else folder for folder in folders]
+    return _LABELS + "/".join([*folders, name]) + ".txt"
+
+
+def image_name(label: str, file_name: str) -> str:
+    """The copy of the image `file_name` that goes with a label file."""
+    extension = files.extension(file_name)
+    if extension != ".jpeg":
+        extension = ".png" if extension in _LOSSLESS else ".jpg"
+    return _IMAGES + label.removeprefix(_LABELS).removesuffix(".txt") + extension
+
+
+def encode(item: Item, _options: Options) -> dict[str, bytes]:
+    """An image's label file and its copy, by name."""
+    copy = image_name(item.name, item.file_name)
+    return {item.name: _labels(item), copy: _plain_file(item, files.extension(copy))}
+
+
+def _labels(item: Item) -> bytes:
+    """A line for each proposal: the class 0, then x and y of each vertex, from 0 to 1."""
+    from regionmill.regions.polygons import joined_polygon  # loads OpenCV
+
+    proposals = item.proposals
+    height, width = proposals.size
+    lines = []
+    for bits, box in zip(proposals.bits, proposals.boxes, strict=True):
+        shares = joined_polygon(proposals.label_map, bits, box) / (width, height)
+        numbers = [f"{share:.6f}" for share in shares.clip(0, 1).ravel().tolist()]
+        lines.append(f"0 {' '.join(numbers)}\n")
+    return "".join(lines).encode()
+
+
+def _plain_file(item: Item, extension: str) -> bytes:
+    """The image as an 8-bit file without an orientation, which every reader sees alike."""
+    with images.opened(item.data) as picture:
+        if extension == ".png":
+            fits = picture.format == "PNG" and item.data[_PNG_DEPTH] == 8
+        else:
+            fits = picture.format == "JPEG"
+        if fits and picture.mode in ("RGB", "L") and item.exif == 1:
+            return item.data
+    return pictures.encode(images.decode(item.data, item.orientation).pixels, extension)

@@ -1,0 +1,145 @@
+"""YOLO, polygons, Parquet and crops."""
+
+import io
+import json
+import tarfile
+
+import cv2
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+from pycocotools import mask as coco_mask
+from pycocotools.coco import COCO
+
+import regionmill
+from regionmill import Proposals, RegionmillError
+from regionmill.storage.exports import index, parquet
+from regionmill.storage.sources import open_source
+from tests.helpers import random_proposals, scene
+from tests.pipeline.test_export import GOOD, KEYS, export, written
+from tests.stores import store_from, store_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
+
+PHOTOS = ["a.jpg", "a.png", "deep/b.tif", "images/c.v2.png"]
+
+
+@pytest.fixture
+def store(tmp_path):
+    results = [random_proposals(seed, count=5 + seed) for seed in range(len(KEYS))]
+    results[2] = "truncated file"
+    return store_of(tmp_path / "s.zarr", results, KEYS, shard_size=2)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for seed, name in enumerate(PHOTOS):
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scene(seed, (40, 60))[0]).save(path)
+    (tmp_path / "in/z.jpg").write_bytes(b"")
+    return store_from(tmp_path / "p.zarr", open_source(tmp_path / "in"), shard_size=2)
+
+
+def pixels(store, key):
+    return np.asarray(Image.open(io.BytesIO(store.image_bytes(key))))
+
+
+def test_polygons_load_in_pycocotools_as_the_masks(store, tmp_path):
+    dataset = COCO(export(store, tmp_path / "d.json", "--format", "coco-dataset", "--polygons"))
+    for position in GOOD:
+        for entry, mask in zip(dataset.imgToAnns[position], store[position].masks(), strict=True):
+            assert all(len(piece) >= 6 for piece in entry["segmentation"])
+            filled = dataset.annToMask(entry).astype(bool)
+            assert (filled & mask).sum() > 0.95 * (filled | mask).sum()
+
+
+def test_yolo_pairs_each_image_with_its_polygons(photos, tmp_path):
+    out = export(photos, tmp_path / "yolo", "--format", "yolo", "--top-k", 3)
+    data = yaml.safe_load((out / "data.yaml").read_text())
+    assert data["names"] == {0: "object"}
+    copies = {path for path in (out / data["train"]).rglob("*") if path.is_file()}
+    rows = index.read(str(out)).rows
+    assert copies == {out / row.files[0] for row in rows} and len(copies) == len(PHOTOS)
+    for row in rows:
+        copy = out / row.files[0]
+        assert not copy.is_symlink() and copy.stat().st_nlink == 1
+        assert np.array_equal(Image.open(copy), pixels(photos, row.key))
+        # How Ultralytics finds an image's labels, and fills a polygon.
+        label = "/labels/".join(copy.as_posix().rsplit("/images/", 1)).rsplit(".", 1)[0] + ".txt"
+        for line, mask in zip(np.loadtxt(label), photos[row.key][:3].masks(), strict=True):
+            polygon = (line[1:].reshape(-1, 2) * (60, 40)).astype(np.int32)
+            assert line[0] == 0 and 0 <= line.min() <= line.max() <= 1
+            assert np.array_equal(cv2.fillPoly(np.zeros((40, 60), np.uint8), [polygon], 1), mask)
+
+
+@pytest.mark.parametrize("format", ["yolo", "crops"])
+def test_pixels_come_from_the_images_of_the_run(photos, tmp_path, format):
+    moved = (tmp_path / "in").rename(tmp_path / "moved")
+    with pytest.raises(RegionmillError, match="give their new root"):
+        regionmill.export(photos, tmp_path / "out", format)
+    export(photos, tmp_path / "out", "--format", format, "--images", moved)
+    Image.fromarray(scene(9, (40, 60))[0]).save(moved / "a.png")
+    with pytest.raises(RegionmillError, match=r"a\.png.*has changed"):
+        regionmill.export(photos, tmp_path / "out", format, root=moved, allow_stale=True)
+
+
+def test_crops_in_a_folder_follow_the_latest_export(photos, tmp_path):
+    out = export(photos, tmp_path / "crops", "--format", "crops", "--top-k", 3)
+    (out / "deep/b_2024.jpg.txt").write_text("mine")
+    export(photos, out, "--format", "crops", "--top-k", 2, "--no-background")
+    rows = index.read(str(out)).rows
+    listed = {name for row in rows for name in row.files}
+    assert written(out).keys() == listed | {"index.jsonl", "deep/b_2024.jpg.txt"}
+    for row in rows:
+        expected = photos[row.key][:2].crops(pixels(photos, row.key), background=False)
+        assert np.array_equal([Image.open(out / n).convert("RGB") for n in row.files], expected)
+
+
+@pytest.mark.parametrize("flags", [("crops.tar",), ("tars", "--format", "crops", "--tars")])
+def test_crops_in_tars_are_webdataset_samples(photos, tmp_path, flags):
+    out = export(photos, tmp_path / flags[0], *flags[1:], "--top-k", 2)
+    seen = []
+    for path in sorted(out.glob("*.tar")) if out.is_dir() else [out]:
+        with tarfile.open(path) as tar:
+            members = tar.getmembers()
+            for picture, text in zip(members[::2], members[1::2], strict=True):
+                assert picture.name.split(".") == [text.name.removesuffix(".json"), "jpg"]
+                about = json.load(tar.extractfile(text))
+                found = photos[about["key"]][about["rank"]]
+                [crop] = found.crops(pixels(photos, about["key"]))
+                assert about["box"] == found.boxes[0].tolist()
+                assert (
+                    np.abs(np.asarray(Image.open(tar.extractfile(picture)), int) - crop).mean() < 9
+                )
+                seen.append((about["key"], about["rank"]))
+    assert seen == [(key, rank) for key in PHOTOS for rank in range(2)]
+
+
+def test_parquet_has_a_row_for_each_proposal(store, tmp_path, monkeypatch):
+    pandas = pytest.importorskip("pandas")
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 4)
+    monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 1000)
+    table = pandas.read_parquet(export(store, tmp_path / "p.parquet", "--rle"))
+    assert table["image_id"].unique().tolist() == GOOD
+    for position in GOOD:
+        rows, found = table[table["key"] == KEYS[position]], store[position]
+        assert rows["rank"].tolist() == list(range(len(found)))
+        assert np.array_equal(rows[["x0", "y0", "x1", "y1"]], found.boxes)
+        assert np.array_equal(rows["area"], found.masks().sum(axis=(1, 2)))
+        assert np.array_equal(rows["score"], found.scores)
+        assert np.array_equal(rows["predicted_iou"], found.predicted_iou)
+        rles = [{"size": [row.height, row.width], "counts": row.rle} for row in rows.itertuples()]
+        assert np.array_equal([coco_mask.decode(rle) for rle in rles], found.masks())
+
+
+def test_duckdb_and_dask_read_parquet_with_text_ids_and_unknown_ious(tmp_path):
+    duckdb, frames = pytest.importorskip("duckdb"), pytest.importorskip("dask.dataframe")
+    found = random_proposals(count=3)
+    found = Proposals(found.label_map, found.bits, found.scores)
+    store = store_of(tmp_path / "s.zarr", [found] * 2, ["01.jpg", "02.jpg"])
+    out = export(store, tmp_path / "p.parquet", "--ids", "stem")
+    query = f"select image_id, count(*), count(predicted_iou) from '{out}' group by 1 order by 1"
+    assert duckdb.sql(query).fetchall() == [("01", 3, 0), ("02", 3, 0)]
+    assert frames.read_parquet(out)["area"].sum().compute(scheduler="sync") == 2 * found.areas.sum()
