@@ -1,5 +1,6 @@
 """What the map-style and the streaming loader share: which images, and one image's sample."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import PIL.Image
 from regionmill.errors import RegionmillError
 from regionmill.loader.batches import Sample, transformed
 from regionmill.loader.classes import classes_of
-from regionmill.loader.views import View, Window
+from regionmill.loader.views import Size, View, Window
 from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files, images
@@ -21,6 +22,9 @@ from regionmill.storage.store.selection import Selection, finished_positions, op
 Transform = Callable[[Any], Any]
 Transforms = Transform | Sequence[Transform | None] | None
 Views = View | Sequence[View | None] | None
+
+_JPEG = b"\xff\xd8"
+_SHARPNESS_MARGIN = 1.5  # how much larger than a view a reduced JPEG stays, as in `images.load`
 
 
 class Loader:
@@ -128,13 +132,19 @@ def _paired(
 
 def _picture(data: bytes, exif: int, orientation: str, reduction: float) -> PIL.Image.Image:
     """The picture that the proposals were made from, for windows that shrink it by `reduction`."""
-    with images.opened(data) as picture:
-        if picture.mode != "RGB":
-            return PIL.Image.fromarray(images.decode(data, orientation).pixels)
-        # A JPEG decodes much faster at a fraction of its size. Twice the need keeps it sharp.
-        if (divisor := int(reduction / 2)) > 1:
-            picture.draft("RGB", (-(-picture.width // divisor), -(-picture.height // divisor)))
-        picture.load()
-    if exif == 1 or orientation == "stored":
-        return picture
-    return PIL.Image.fromarray(np.ascontiguousarray(images.turn_upright(np.asarray(picture), exif)))
+    is_turned = exif != 1 and orientation == "upright"
+    if data.startswith(_JPEG) and not is_turned:  # the usual case stays in Pillow, with no copy
+        with images.opened(data) as picture:
+            if picture.mode == "RGB":
+                # A JPEG decodes much faster at a fraction of its size.
+                if (divisor := int(reduction / _SHARPNESS_MARGIN)) > 1:
+                    picture.draft(
+                        "RGB", (-(-picture.width // divisor), -(-picture.height // divisor))
+                    )
+                picture.load()
+                return picture
+
+    def needed(size: Size) -> Size:
+        return math.ceil(size[0] / reduction), math.ceil(size[1] / reduction)
+
+    return PIL.Image.fromarray(images.load(data, orientation, needed).pixels)

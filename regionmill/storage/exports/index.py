@@ -45,6 +45,7 @@ class Header:
     orientation: str
     top_k: int | None
     filters: Mapping[str, object]
+    store_orientation: str = "stored"  # the frame that the store itself is in
     failed: Sequence[str] = ()  # the keys of the images that have no proposals
     finished: bool = False
     fingerprint: str = ""  # of the exported file; a folder has none

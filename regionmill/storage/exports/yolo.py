@@ -18,6 +18,7 @@ names:
 
 _IMAGES, _LABELS = "images/train/", "labels/train/"
 _LOSSLESS = {".png", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"}
+_JPEG, _PNG = b"\xff\xd8", b"\x89PNG"
 _PNG_DEPTH = 24  # the offset in a PNG file of its bits per channel
 
 
@@ -59,11 +60,12 @@ def _labels(item: Item) -> bytes:
 
 def _plain_file(item: Item, extension: str) -> bytes:
     """The image as an 8-bit file without an orientation, which every reader sees alike."""
-    with images.opened(item.data) as picture:
-        if extension == ".png":
-            fits = picture.format == "PNG" and item.data[_PNG_DEPTH] == 8
-        else:
-            fits = picture.format == "JPEG"
-        if fits and picture.mode in ("RGB", "L") and item.exif == 1:
-            return item.data
+    if extension == ".png":
+        is_plain = item.data.startswith(_PNG) and item.data[_PNG_DEPTH] == 8
+    else:
+        is_plain = item.data.startswith(_JPEG)
+    if is_plain and item.exif == 1:
+        with images.opened(item.data) as picture:
+            if picture.mode in ("RGB", "L"):
+                return item.data
     return pictures.encode(images.decode(item.data, item.orientation).pixels, extension)
