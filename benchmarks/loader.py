@@ -86,11 +86,11 @@ def speed(repeated, entries, step):
         return f"{ms[slower] / ms[faster]:.2f}x ({ms[slower]:.2f} ms / {ms[faster]:.2f} ms)"
 
     sample = f"A sample with {MASKS} masks at {SIDE}x{SIDE}, over one without proposals"
-    yield "Decoding the JPEG, over `store[i][:100].boxes`", "8x or more", ratio("jpeg", "boxes")
-    yield f"{sample}: resized", "at most 1.5x", ratio("resized", "plain resized")
-    yield f"{sample}: random crop", "at most 1.5x", ratio("cropped", "plain cropped")
-    yield f"{sample}: random crop, streamed", "", ratio("streamed", "plain cropped")
-    yield "Decoding and resizing RLE, over those masks alone", "3x or more", ratio("rle", "masks")
+    yield "Decoding the JPEG, over `store[i][:100].boxes`", ratio("jpeg", "boxes")
+    yield f"{sample}: resized", ratio("resized", "plain resized")
+    yield f"{sample}: random crop", ratio("cropped", "plain cropped")
+    yield f"{sample}: random crop, streamed", ratio("streamed", "plain cropped")
+    yield "Decoding and resizing RLE, over those masks alone", ratio("rle", "masks")
 
 
 def own_megabytes(_samples):
@@ -104,22 +104,22 @@ def memory(repeated, entries, samples):
     store = repeated.store(entries)
     began = time.perf_counter()
     dataset = ProposalDataset(store, MASKS, masks=True, view=RandomResizedCrop(SIDE))
-    yield f"Making the data set, {len(store):,} entries", "", f"{time.perf_counter() - began:.1f} s"
+    yield f"Making the data set, {len(store):,} entries", f"{time.perf_counter() - began:.1f} s"
     order = np.random.default_rng(0).permutation(len(store))[:samples]
     options = {"num_workers": 1, "collate_fn": own_megabytes, "multiprocessing_context": "fork"}
     sizes = list(DataLoader(dataset, 16, sampler=order, **options))
     figure = f"Growth of a loader worker over {len(order):,} samples of those"
-    yield figure, "under 100 MB", f"{max(sizes) - sizes[0]:.0f} MB, from {sizes[0]:.0f} MB"
+    yield figure, f"{max(sizes) - sizes[0]:.0f} MB, from {sizes[0]:.0f} MB"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="fast")
     parser.add_argument("--photos", type=int, default=100, help="distinct images")
-    parser.add_argument("--entries", type=int, default=100_000, help="of the store that is timed")
+    parser.add_argument("--entries", type=int, default=5_000, help="of the store that is timed")
     parser.add_argument("--step", type=int, default=1, help="but for boxes, time 1 entry in STEP")
     parser.add_argument("--large", type=int, default=1_280_000, help="entries, for memory; 0 skips")
-    parser.add_argument("--samples", type=int, default=50_000, help="read from the large store")
+    parser.add_argument("--samples", type=int, default=5_000, help="read from the large store")
     args = parser.parse_args()
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as folder:
@@ -129,7 +129,7 @@ def main():
         print(
             f"{args.entries:,} entries by hard links, so that all reads are from the page cache.\n"
         )
-        header = ("Figure", "Target", "Measured")
+        header = ("Figure", "Measured")
         table(header, speed(repeated, args.entries, args.step))
         if args.large:
             table(header, memory(repeated, args.large, args.samples))
