@@ -122,6 +122,13 @@ def test_a_samples_mask_is_no_photo_and_its_cls_is_its_class(tmp_path):
     assert "'a.tar/s0.seg.png' and 1 more" in source.passed_over[0]
 
 
+@pytest.mark.parametrize("field", ["png", "target.png"])
+def test_a_png_beside_every_jpeg_is_its_annotation(tmp_path, field):
+    members = dict.fromkeys(["a.jpg", f"a.{field}", "b.jpg", f"b.{field}"], b"")
+    assert len(open_source(put(tmp_path / "a.tar", tar_bytes(members)))) == 2
+    assert len(open_source(put(tmp_path / "a.tar", tar_bytes(members | {"c.jpg": b""})))) == 5
+
+
 def test_classes_of_several_sets_are_joined_by_name():
     joined = Classes.joined([Classes.of(["dog", None]), Classes.of(["cat", "dog"])])
     assert (joined.names, joined.indices.tolist()) == (["cat", "dog"], [1, -1, 0, 1])

@@ -16,8 +16,8 @@ from tests.servers import ACCESS_KEY, SECRET_KEY, Handler, LoopbackServer, WebSe
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(web, "_is_alive", {})
+def server(tmp_path):
+    web._hosts.clear()  # another test's server may have had this port
     put(tmp_path / "a.jpg", "image")
     with WebServer(tmp_path) as server:
         server.secret_url = server.url.replace("//", "//me:hunter2@") + "/a.jpg?sig=hunter3"
@@ -51,7 +51,6 @@ def test_a_failing_server_is_not_taken_for_a_missing_file(server):
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
 def test_a_dead_host_fails_its_own_images_alone(server, tmp_path, monkeypatch, listens):
     files.read(f"{server.url}/a.jpg")  # so that the short time-outs do not apply to it
-    monkeypatch.setattr(remote, "HOST_RETRY_SECONDS", 0.1)
     monkeypatch.setattr(web, "DEAD_TIMEOUT", 0.05)
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))

@@ -5,7 +5,10 @@ takes any answer for the range that it asked for, and any failure of `info` for 
 """
 
 import errno
+import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from regionmill.storage.files import remote
@@ -15,10 +18,34 @@ T = TypeVar("T")
 # How long a host may stay silent: at first, once it has answered, and once it has been given up.
 FIRST_TIMEOUT, ALIVE_TIMEOUT, DEAD_TIMEOUT = 6.0, 30.0, 1.0
 _WHOLE_REQUEST_TIMEOUT = 600.0
+_UNKNOWN_HOST_RETRY_SECONDS = 1.0
+_GIVEN_UP_SECONDS = 60.0
 _MAX_SKIPPED_BYTES = 32 << 20  # downloaded in vain before a range, if the server ignores Range
 
-# What this process has seen of each host, so that only its first file waits for a dead one.
-_is_alive: dict[str, bool] = {}
+
+@dataclass
+class _Host:
+    """What this process has seen of a host, so that not every file waits long for a dead one."""
+
+    has_answered: bool = False
+    given_up_until: float = 0.0
+
+    @property
+    def is_given_up(self) -> bool:
+        return not self.has_answered and time.monotonic() < self.given_up_until
+
+    @property
+    def timeout(self) -> float:
+        if self.has_answered:
+            return ALIVE_TIMEOUT
+        return DEAD_TIMEOUT if self.is_given_up else FIRST_TIMEOUT
+
+    def give_up(self) -> None:
+        if not self.is_given_up:
+            self.has_answered, self.given_up_until = False, time.monotonic() + _GIVEN_UP_SECONDS
+
+
+_hosts: defaultdict[str, _Host] = defaultdict(_Host)
 
 
 class _StatusError(OSError):
@@ -87,13 +114,12 @@ def _request(
     import aiohttp
     from fsspec.asyn import sync
 
-    host = url.split("/")[2]
+    host = _hosts[url.split("/")[2]]
     is_unreachable = False
 
     async def attempt() -> T:
         nonlocal is_unreachable
-        timeouts = {None: FIRST_TIMEOUT, True: ALIVE_TIMEOUT, False: DEAD_TIMEOUT}
-        silence = timeouts[_is_alive.get(host)]
+        silence = host.timeout
         timeout = aiohttp.ClientTimeout(
             _WHOLE_REQUEST_TIMEOUT, sock_connect=min(silence, FIRST_TIMEOUT), sock_read=silence
         )
@@ -103,7 +129,7 @@ def _request(
         is_unreachable = False
         try:
             async with session.request(method, fs.encode_url(url), **options) as response:
-                _is_alive[host] = True
+                host.has_answered = True
                 return await handle(response)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             is_unreachable = True
@@ -112,16 +138,15 @@ def _request(
             raise OSError(errno.EAGAIN, f"no answer in {silence:g} s") from None
 
     def patience(error: Exception) -> float:
-        if _is_alive.get(host) is False:
-            return 0
-        is_restarting = is_unreachable and host in _is_alive
-        if is_restarting or remote.status(error) == 429:
+        if not host.has_answered:
+            return 0 if host.is_given_up else _UNKNOWN_HOST_RETRY_SECONDS
+        if is_unreachable or remote.status(error) == 429:  # it is restarting, or says to slow down
             return remote.RETRY_SECONDS
         return remote.HOST_RETRY_SECONDS
 
     try:
         return remote.retry(lambda: sync(fs.loop, attempt), url, patience)
     except OSError:
-        if is_unreachable or host not in _is_alive:
-            _is_alive[host] = False
+        if is_unreachable or not host.has_answered:
+            host.give_up()
         raise

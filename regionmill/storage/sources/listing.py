@@ -85,7 +85,7 @@ def open_source(
         name = "the list of paths"
         origin = Origin("list", folder or files.normalize("."))
         source = _list_paths(name, origin, _as_keys(name, location), passed_over, known)
-    if folder is not None and not source.origin.packed and source.origin.root != folder:
+    if folder is not None and source.origin.root != folder:
         raise files.refusal(name, "--images is only for a COCO file, a VOC root or a list of paths")
 
     lines = passed_over.lines()

@@ -91,11 +91,12 @@ def read(url: str, span: Span) -> bytes:
 
 def _open(url: str) -> Any:
     try:
-        from pyarrow import parquet
+        from pyarrow import OSFile, parquet
     except ImportError:
         cause = "reading Parquet needs `pip install 'regionmill[parquet]'`"
         raise files.refusal(url, cause) from None
-    return parquet.ParquetFile(files.RangeReader(url), buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    file = OSFile(url) if files.is_local(url) else files.RangeReader(url)  # spares a copy of pages
+    return parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO
 
@@ -159,12 +160,18 @@ def _sample_and_field(key: str) -> tuple[str, str]:
 
 
 def _annotations(keys: list[str]) -> set[str]:
-    """Return the keys, such as `s0.seg.png`, that annotate a photo of the same sample."""
-    photos, candidates = set(), []
-    for key in keys:
-        sample, field = _sample_and_field(key)
-        if "." in field and _ANNOTATION.search(field):
-            candidates.append((key, sample))
-        else:
-            photos.add(sample)
-    return {key for key, sample in candidates if sample in photos}
+    """Return the pictures that annotate a photo of the same sample.
+
+    Their field says so, as in `s0.seg.png`; or each JPEG of the tar has a PNG with that field.
+    """
+    samples_by_field = defaultdict(set)
+    for sample, field in map(_sample_and_field, keys):
+        samples_by_field[field].add(sample)
+    named = {field for field in samples_by_field if _ANNOTATION.search(field)}
+    photos = set().union(*(samples_by_field[field] for field in samples_by_field.keys() - named))
+    jpegs = samples_by_field["jpg"] | samples_by_field["jpeg"]
+    found = set()
+    for field, samples in samples_by_field.items():
+        if field in named or (field.endswith("png") and samples == jpegs):
+            found |= {f"{sample}.{field}" for sample in samples & photos}
+    return found
