@@ -4,7 +4,10 @@ It needs SeaweedFS's `weed` on the PATH.
 """
 
 import argparse
+import json
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +22,17 @@ from regionmill.storage import files
 from regionmill.storage.threads import map_ahead
 from tests.servers import S3Server, SlowProxy
 
+# One worker, from and to S3, in a process of its own so that the proxy's work does not count.
+# The time is that of the whole export, with its checks, once the libraries are loaded.
+EXPORT = """
+import json, sys, time, regionmill
+url, out, options = sys.argv[1:]
+export, store = regionmill.export, regionmill.open(url)
+store[0].rles()
+began, cpu_began = time.perf_counter(), time.process_time()
+export(store, out, **json.loads(options), allow_stale=True, workers=1, progress=False)
+print(time.perf_counter() - began, time.process_time() - cpu_began)
+"""
 EXPORTS = [
     {"format": "coco", "top_k": 100},
     {"format": "sa1b", "top_k": 100},
@@ -48,11 +62,9 @@ def loader_rows(proxy, samples):
 
 
 def export_row(store, options):
-    """One worker, in this process, from and to S3. The time is that of the whole command."""
     out = f"s3://bucket/{options['format']}"
-    began, cpu_began = time.perf_counter(), time.process_time()
-    regionmill.export(store, out, **options, allow_stale=True, workers=1, progress=False)
-    seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
+    command = [sys.executable, "-c", EXPORT, store.url, out, json.dumps(options)]
+    seconds, cpu_seconds = map(float, subprocess.check_output(command).split())
     figure = f"Share of its time that an `export` worker computes: `{options['format']}`, top 100"
     return figure, f"{cpu_seconds / seconds:.0%}, at {len(store) / seconds:,.0f} images a second"
 
@@ -67,7 +79,6 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         local = Repeated(folder, "fast", args.photos).store(args.images)
-        local[0].rles()  # loads the kernels
         server = S3Server(folder / "s3")
         try:
             with SlowProxy(server.start().endpoint, args.latency) as proxy:
