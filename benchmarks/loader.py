@@ -59,6 +59,11 @@ def speed(repeated, entries, step):
 
         return sample
 
+    def own_crop(position):
+        """The same with the loader's own resize, which leaves only what the proposals cost."""
+        image = photo(position)
+        return crop(image.size[::-1]).pixels(image, image.size[::-1])
+
     def masks(position):
         found = store[position][:MASKS]
         return whole(found.size).proposals(found).masks()
@@ -76,6 +81,7 @@ def speed(repeated, entries, step):
         "plain resized": (plain(whole), step),
         "cropped": (ProposalDataset(store, MASKS, masks=True, view=crop).__getitem__, step),
         "plain cropped": (plain(crop), step),
+        "own crop": (own_crop, step),
         "streamed": (lambda _position: next(stream, None), step),
         "masks": (masks, step),
         "rle": (rle_masks, step),
@@ -90,6 +96,7 @@ def speed(repeated, entries, step):
     yield f"{sample}: resized", ratio("resized", "plain resized")
     yield f"{sample}: random crop", ratio("cropped", "plain cropped")
     yield f"{sample}: random crop, streamed", ratio("streamed", "plain cropped")
+    yield f"{sample}: random crop, both by our resize", ratio("cropped", "own crop")
     yield "Decoding and resizing RLE, over those masks alone", ratio("rle", "masks")
 
 

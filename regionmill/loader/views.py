@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from regionmill.errors import RegionmillError
+from regionmill.loader.resizing import resized
 from regionmill.regions.labelmap import pixel_centres
 from regionmill.regions.proposals import Proposals
 
@@ -47,14 +48,15 @@ class Window:
         return min((y1 - y0) / self.size[0], (x1 - x0) / self.size[1])
 
     def pixels(self, image: Image.Image, full: Size) -> np.ndarray:
-        """The window's pixels, from an image of size `full` that may have been decoded smaller."""
+        """The window's pixels, from an RGB image of size `full` that may have been decoded smaller."""
         (x0, y0, x1, y1), (height, width) = self.box, full
         if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
             raise RegionmillError(f"{self.box} is not inside a {width}x{height} image")
+        if min(self.size) < 1:
+            raise RegionmillError(f"a view's size must be at least 1, not {self.size}")
         left, right = (x * image.width / width for x in (x0, x1))
         top, bottom = (y * image.height / height for y in (y0, y1))
-        image = image.resize(self.size[::-1], Image.Resampling.BILINEAR, (left, top, right, bottom))
-        return np.array(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flipped else image)
+        return resized(image, (left, top, right, bottom), self.size, self.flipped)
 
     def proposals(self, proposals: Proposals) -> Proposals:
         """The proposals as the window shows them. One outside it has a box of zeros."""
