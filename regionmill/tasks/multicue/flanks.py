@@ -1,0 +1,55 @@
+"""How a pair of medial discs differs from what lies beside it.
+
+A symmetric part is a ribbon: it differs from both of its flanks, and they often resemble each other.
+"""
+
+import cv2
+import numpy as np
+
+from regionmill.tasks.multicue.layer import Layer
+
+ALONG = (-0.5, 0.0, 0.5)  # where each strip is read, in long half-axes from the centre
+FLANKS = (1.5, 2.5)  # in short half-axes from the centre
+BEYOND = 1.4  # where the two ends are read, in long half-axes
+
+
+def colour_and_texture(layer: Layer, stride: int) -> np.ndarray:
+    """Return (h, w, 4) at every `stride`-th pixel: L, a, b, and the root of L's slope."""
+    sample = np.s_[..., stride // 2 :: stride, stride // 2 :: stride]
+    texture = 8 * np.sqrt(np.abs(layer.gradients[:, 0][sample]).sum(axis=0))
+    return np.dstack([*layer.smooth[sample], texture])
+
+
+def flank_features(picture: np.ndarray, frames: np.ndarray, disc_size: float) -> np.ndarray:
+    """Compare each ellipse's inside with its flanks and its ends. Returns (k, 32).
+
+    picture: from `colour_and_texture`. frames: (k, 5) `ellipses`. Lengths are in its pixels.
+    No feature depends on which way an ellipse's axes point.
+    """
+    picture = cv2.blur(picture, (2 * round(disc_size / 5) + 1,) * 2)
+
+    def read(along: tuple[float, ...], across: float) -> np.ndarray:
+        """The picture's values (len(along), k, 4) at these places in each ellipse."""
+        x, y, long, short, angle = frames.T.astype(np.float32)
+        u, v = np.array(along, np.float32)[:, None] * long, across * short
+        xs = x + u * np.cos(angle) - v * np.sin(angle) - 0.5
+        ys = y + u * np.sin(angle) + v * np.cos(angle) - 0.5
+        return cv2.remap(picture, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+    axis = read(ALONG, 0)
+    inside = axis.mean(axis=0)
+    columns = [_differences(axis[0], axis[-1]), inside[:, 3:]]
+    for distance in FLANKS:
+        left, right = read(ALONG, -distance), read(ALONG, distance)
+        to_left, to_right = (_differences(axis, side).mean(axis=0) for side in (left, right))
+        columns += [np.minimum(to_left, to_right), np.maximum(to_left, to_right)]
+        columns.append(_differences(left.mean(axis=0), right.mean(axis=0)))
+        columns.append(np.sort([left[..., 3].mean(axis=0), right[..., 3].mean(axis=0)], axis=0).T)
+    to_ends = _differences(read((-BEYOND, BEYOND), 0), inside)
+    return np.sqrt(np.maximum(np.hstack([*columns, to_ends.min(axis=0), to_ends.max(axis=0)]), 0))
+
+
+def _differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """From (..., 4) values to (..., 3) differences: in lightness, in hue and in texture."""
+    light, green, blue, texture = np.moveaxis(np.abs(first - second), -1, 0)
+    return np.stack([light, green + blue, texture], axis=-1)
