@@ -48,7 +48,7 @@ class Window:
         return min((y1 - y0) / self.size[0], (x1 - x0) / self.size[1])
 
     def pixels(self, image: Image.Image, full: Size) -> np.ndarray:
-        """The window's pixels, from an RGB image of size `full` that may have been decoded smaller."""
+        """The window's pixels, from an RGB image of size `full`, perhaps decoded smaller."""
         (x0, y0, x1, y1), (height, width) = self.box, full
         if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
             raise RegionmillError(f"{self.box} is not inside a {width}x{height} image")
