@@ -2,20 +2,28 @@
 
 import os
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
 from regionmill.keywords import with_keywords
-from regionmill.methods import METHODS
+from regionmill.methods import DEFAULT_RESOLUTION, METHODS
 from regionmill.models import load_model
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals, strictly_falling
 from regionmill.settings import SettingKeywords, Settings
-from regionmill.storage.images import as_pixels
-from regionmill.tasks.recipe import Model, Ranked, Stage, directly, working_image
+from regionmill.storage.images import ImageLike, Picture, load
+from regionmill.tasks.recipe import (
+    Model,
+    Ranked,
+    Size,
+    Stage,
+    directly,
+    working_image,
+    working_size,
+)
 
 # glibc hands freed memory back to the system until it has seen one large block freed. Left so, it
 # would have every image's temporary arrays faulted in afresh, which costs `fast` a sixth more time.
@@ -47,19 +55,31 @@ class Proposer:
         version = METHODS[self.settings.method].module.VERSION
         return {"algorithm": version, "model": self.model.digest}
 
-    def __call__(self, pixels: Any, stage: Stage = directly) -> Any:
-        """Proposals for RGB uint8 (H, W, 3)."""
+    def decode(self, image: ImageLike) -> Picture:
+        """Read an image. A JPEG is decoded no larger than the search needs."""
+        needed = partial(working_size, resolution=self.settings.resolution)
+        return load(image, self.settings.orientation, needed)
+
+    def __call__(self, pixels: Any, stage: Stage = directly, size: Any = None) -> Any:
+        """Return the `Proposals` of RGB uint8 (h, w, 3) pixels.
+
+        `size` is the image's own (H, W), if it was decoded smaller. Under a `stage` that builds a
+        Dask graph, the arguments and the result are tasks.
+        """
         settings = self.settings
-        recipe = METHODS[settings.method].module.recipe
-        limit = None if settings.filters else settings.top_k
-        image = stage(working_image)(pixels, settings.resolution)
-        ranked = recipe(image, self.model, limit, stage, **settings.options)
-        return stage(finish)(ranked, pixels.shape, settings)
+        method = METHODS[settings.method]
+        size = pixels.shape[:2] if size is None else size
+        # Filters drop regions, and so may shrinking the result of an enlarged image.
+        drops_some = settings.filters or settings.resolution > DEFAULT_RESOLUTION
+        limit = None if drops_some else settings.top_k
+        image = stage(working_image)(pixels, settings.resolution, size)
+        ranked = method.module.recipe(image, self.model, limit, stage, **settings.options)
+        return stage(finish)(ranked, size, settings)
 
 
 @with_keywords(Settings)
 def propose(
-    image: Any,
+    image: ImageLike,
     method: str = Settings.method,
     top_k: int | None = Settings.top_k,
     *,
@@ -67,25 +87,58 @@ def propose(
     backbone: PathLike | None = None,
     **settings: Unpack[SettingKeywords],
 ) -> Proposals:
-    """Propose object regions for a path, a PIL image or an RGB array.
+    """Propose object regions for one image.
 
-    method: "fast", "deep", "gls" or "multicue".
-    top_k: how many to keep, after the filters; None keeps all.
-    model: a file from `regionmill train`, in place of the shipped weights.
-    backbone: for "deep", a folder with a copy of facebook/dinov2-small, in place of a download.
-    settings: orientation, filters such as `min_area` or `box_nms`, and the method's own; see
-        `regionmill.settings.Settings`.
+    Parameters
+    ----------
+    image : path, URL, bytes, open file, PIL image, array or tensor
+        An array is RGB or grey: (H, W, 3), (3, H, W) or (H, W).
+    method : {"fast", "deep", "gls", "multicue"}
+        How to search.
+    top_k : int or None
+        How many proposals to keep, after the filters. None keeps all.
+    model : path, optional
+        A file from `regionmill train`, in place of the shipped weights.
+    backbone : path, optional
+        For "deep", a folder with a copy of facebook/dinov2-small, in place of a download.
+    **settings
+        `resolution`, `orientation` and the other keywords of `regionmill.Settings`, and filters
+        such as `objects` and `min_area`, which `regionmill.Filters` describes.
+
+    Returns
+    -------
+    Proposals
+        Distinct regions in the image's own pixels, best first.
+
+    Raises
+    ------
+    RegionmillError
+        If the image or the model cannot be read, or a setting is wrong.
+
+    Examples
+    --------
+    >>> proposals = regionmill.propose("cat.jpg", top_k=100)
+    >>> proposals.boxes.shape
+    (100, 4)
+    >>> masks = regionmill.propose("cat.jpg", objects=True).masks()
     """
-    checked = Settings.of(method=method, top_k=top_k, **settings)
-    return Proposer.load(checked, model, backbone)(as_pixels(image, checked.orientation))
+    proposer = Proposer.load(Settings.of(method=method, top_k=top_k, **settings), model, backbone)
+    picture = proposer.decode(image)
+    return proposer(picture.pixels, directly, picture.size)
 
 
-def finish(ranked: Ranked, shape: tuple[int, ...], settings: Settings) -> Proposals:
+def finish(ranked: Ranked, size: Size, settings: Settings) -> Proposals:
     """Bring a recipe's regions to the image's own size, and filter them."""
+    if ranked.labels.size > size[0] * size[1]:
+        ranked = ranked.shrunk(size)
     scores = 1 / np.arange(1, len(ranked.bits) + 1) if ranked.scores is None else ranked.scores
-    label_map = LabelMap.stretched(ranked.labels, (shape[0], shape[1]))
-    estimates = ranked.predicted_iou, ranked.objectness
-    proposals = Proposals(label_map, ranked.bits, strictly_falling(scores), *estimates)
+    proposals = Proposals(
+        LabelMap.stretched(ranked.labels, size),
+        ranked.bits,
+        strictly_falling(scores),
+        ranked.predicted_iou,
+        ranked.objectness,
+    )
     return proposals.filter(top_k=settings.top_k, **settings.filters)
 
 

@@ -6,6 +6,7 @@ from regionmill.regions.bits import pack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
 from regionmill.settings import Settings
+from regionmill.storage.images import load
 
 
 def scene(seed=0, size=(96, 128)):
@@ -39,7 +40,10 @@ class GridProposer:
         self.settings = Settings.of(**settings)
         self.fingerprint = {"algorithm": 0, "model": "grid"}
 
-    def __call__(self, pixels, stage=lambda function: function):
+    def decode(self, image):
+        return load(image, self.settings.orientation)
+
+    def __call__(self, pixels, stage=lambda function: function, size=None):
         return stage(grid_cells)(pixels, self.settings)
 
 

@@ -3,12 +3,15 @@
 import argparse
 from dataclasses import fields
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regionmill.errors import RegionmillError
 from regionmill.methods import METHODS
 from regionmill.regions.exif import ORIENTATIONS
 from regionmill.settings import SUPERPIXELS, Settings
+
+if TYPE_CHECKING:  # it would slow --help
+    from regionmill.storage.truth import Labelled
 
 _FILTER_HELP = {
     "min_area": ("A", "least mask area: pixels, or a share of the image if under 1"),
@@ -82,11 +85,23 @@ def add_method(parser: argparse.ArgumentParser) -> None:
 def add_labelled(parser: argparse.ArgumentParser) -> None:
     """Add the images and masks to train on, and the model to write."""
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="labelled images: a VOC root, a COCO file or a folder")
+    add("source", nargs="?", metavar="SOURCE", help="a VOC root, a COCO file or a folder")
     add("--out", required=True, metavar="MODEL", help="the .npz file to write, for --model")
-    add("--truth", metavar="PATH", help="the masks (default: the VOC root or COCO file itself)")
+    add("--truth", "--masks", metavar="PATH", help="the masks (default: SOURCE's own)")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
-    add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
+    add("--images", metavar="DIR", help="the images, if not in SOURCE or in place of it")
+
+
+def labelled_examples(args: argparse.Namespace, split: str | None = None) -> "Labelled":
+    """Open the images and masks that `add_labelled`'s flags name, or another `split` of them."""
+    from regionmill.storage.truth import labelled
+
+    if not (args.source or (args.images and args.truth)):
+        raise RegionmillError("give a labelled SOURCE, or --images and --masks")
+    if args.seed < 0:
+        raise RegionmillError("--seed must be at least 0")
+    source, images = (args.source, args.images) if args.source else (args.images, None)
+    return labelled(source, args.truth, split=split or args.split, images=images)
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
@@ -94,7 +109,7 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
     add("--seed", type=int, default=0, help="default: 0")
-    add("--quiet", action="store_true", help="show no progress bar")
+    add("--quiet", action="store_true", help="show no progress")
 
 
 def sampling(args: argparse.Namespace) -> dict[str, Any]:

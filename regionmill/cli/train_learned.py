@@ -10,7 +10,7 @@ import argparse
 from importlib.util import find_spec
 from typing import Any
 
-from regionmill.cli.options import add_labelled
+from regionmill.cli.options import add_labelled, labelled_examples
 from regionmill.errors import RegionmillError
 
 
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--backbone", metavar="DIR", help="deep: a copy of facebook/dinov2-small, for no download")
     add("--seed", type=int, default=0, help="default: 0")
+    add("--quiet", action="store_true", help="show no progress")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -50,7 +51,7 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.training.learned.train import Plan, train
     from regionmill.training.learned.validation import held_out, recall_report
 
-    examples = labelled(args.source, args.truth, split=args.split, images=args.images)
+    examples = labelled_examples(args)
     if args.val:
         val = labelled(*args.val, split=args.val_split)
     elif args.val_split:

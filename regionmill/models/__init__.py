@@ -11,7 +11,7 @@ from regionmill.errors import RegionmillError
 from regionmill.storage.files import write
 from regionmill.tasks.recipe import Model
 
-FORMAT = 1
+FORMAT = 2
 LARGEST_MODEL_BYTES = 1 << 29
 
 
@@ -33,7 +33,7 @@ def load_model(method: str, path: str | os.PathLike[str] | None = None) -> Model
         raise RegionmillError(f"{path}: cannot read the model: {error.strerror or error}") from None
     except Exception as error:  # damage surfaces as any error of zipfile's, zlib's or NumPy's
         raise RegionmillError(f"{path}: damaged, or not a regionmill model ({error})") from None
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise RegionmillError(f"{path}: model format {version} needs a newer regionmill")
     if kind != method:
         raise RegionmillError(f"{path}: this is a model for the method {kind}, not for {method}")

@@ -1,10 +1,8 @@
 """An order in which every prefix is both good and varied."""
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from regionmill.jit import kernel
+from regionmill.jit import kernel, popcount
 from regionmill.regions.bits import as_words
 
 SKETCH_BITS = 2048
@@ -26,11 +24,6 @@ def diverse_order(
     return _pick(sketches, np.maximum(scores, 0).astype(np.float32), limit)
 
 
-@intrinsic
-def _popcount(_context: object, _word: object) -> object:
-    return types.int64(types.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
-
-
 @kernel
 def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
     one, everything = np.uint64(1), ~np.uint64(0)
@@ -42,7 +35,7 @@ def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
             word = words[row, column]
             changes, carry = word ^ (word << one | carry), word >> np.uint64(63)
             while changes:
-                at = starts[column * 64 + _popcount(~changes & (changes - one))]
+                at = starts[column * 64 + popcount(~changes & (changes - one))]
                 sketches[row, at >> 6] ^= one << np.uint64(at & 63)
                 changes &= changes - one
         sketches[row, starts[-1] >> 6] ^= carry << np.uint64(starts[-1] & 63)
@@ -62,7 +55,7 @@ def _pick(sketches: np.ndarray, scores: np.ndarray, limit: int) -> tuple[np.ndar
     sizes = np.zeros(count, np.int32)
     for row in range(count):
         for column in range(width):
-            sizes[row] += _popcount(sketches[row, column])
+            sizes[row] += popcount(sketches[row, column])
     # Values only fall, so a region need be compared with later picks only when it is in the lead.
     values, overlaps, compared = (
         scores.copy(),
@@ -93,7 +86,7 @@ def _pick(sketches: np.ndarray, scores: np.ndarray, limit: int) -> tuple[np.ndar
                 if word:
                     others = picked[column, first:done]
                     for pick in range(fresh):
-                        shared[pick] += _popcount(word & others[pick])
+                        shared[pick] += popcount(word & others[pick])
             most, other_sizes = overlaps[best], picked_sizes[first:done]
             for pick in range(fresh):
                 both = np.float32(shared[pick])

@@ -10,8 +10,12 @@ import cv2
 import numpy as np
 
 from regionmill.methods import DEFAULT_RESOLUTION
+from regionmill.regions.bits import distinct, pack
+
+Size = tuple[int, int]
 
 WORKING_SIDE = DEFAULT_RESOLUTION
+MAX_ENLARGEMENT = 2
 WORKING_PIXELS = 200_000  # at the default resolution
 
 # A recipe runs each step as `stage(function)(*arguments)` and never looks inside a step's result,
@@ -49,7 +53,7 @@ class Model:
 class Ranked(NamedTuple):
     """Distinct regions at the working size, best first.
 
-    labels: (h, w), numbered from 0 without gaps. bits: a row per region. scores: never rising;
+    labels: (h, w). bits: a row per region. scores: never rising;
     without them, the rank gives the score.
     """
 
@@ -59,17 +63,36 @@ class Ranked(NamedTuple):
     predicted_iou: np.ndarray | None = None
     objectness: np.ndarray | None = None
 
+    def shrunk(self, size: Size) -> "Ranked":
+        """Return these regions at a smaller size, less those that vanish or become copies."""
+        labels = cv2.resize(self.labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        present = np.bincount(labels.ravel(), minlength=8 * self.bits.shape[1]) > 0
+        bits = (self.bits & pack(present))[:, : labels.max() // 8 + 1]
+        kept = distinct(bits)
+        scores, predicted_iou, objectness = (None if v is None else v[kept] for v in self[2:])
+        return Ranked(labels, bits[kept], scores, predicted_iou, objectness)
 
-def working_image(pixels: np.ndarray, resolution: int = DEFAULT_RESOLUTION) -> np.ndarray:
-    """Shrink RGB uint8 (H, W, 3) to the bounded size at which every search runs."""
-    height, width = pixels.shape[:2]
+
+def working_size(size: Size, resolution: int = DEFAULT_RESOLUTION) -> Size:
+    """Return the (h, w) at which an image of `size` (H, W) is searched."""
+    height, width = size
     max_pixels = WORKING_PIXELS * (resolution / DEFAULT_RESOLUTION) ** 2
-    scale = min(resolution / max(height, width), (max_pixels / (height * width)) ** 0.5)
-    if scale >= 1:
+    max_scale = min(max(resolution / DEFAULT_RESOLUTION, 1), MAX_ENLARGEMENT)
+    scale = min(resolution / max(size), (max_pixels / (height * width)) ** 0.5, max_scale)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def working_image(
+    pixels: np.ndarray, resolution: int = DEFAULT_RESOLUTION, size: Size | None = None
+) -> np.ndarray:
+    """Resize RGB uint8 pixels to the working size. `size` is the image's own, if they are less."""
+    height, width = working_size(size or (pixels.shape[0], pixels.shape[1]), resolution)
+    if (height, width) == pixels.shape[:2]:
         return np.require(pixels, requirements=["C", "W"])
-    size = max(1, round(width * scale)), max(1, round(height * scale))
+    if height > pixels.shape[0]:
+        return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_CUBIC)
     # Halving has a fast path in OpenCV, which matters for camera-sized photos.
-    while pixels.shape[0] >= 2 * size[1] + 512 and pixels.shape[1] >= 2 * size[0] + 512:
+    while pixels.shape[0] >= 2 * height + 512 and pixels.shape[1] >= 2 * width + 512:
         half = pixels.shape[1] // 2, pixels.shape[0] // 2
         pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
