@@ -1,6 +1,7 @@
 """Draw an image's top proposals to a PNG.
 
 regionmill show photo.jpg --method deep
+regionmill show photo.jpg --objects
 regionmill show out.zarr n01440764/a.JPEG --grid
 """
 
@@ -12,7 +13,7 @@ from typing import Any
 from regionmill.cli import options
 from regionmill.errors import RegionmillError
 
-DEFAULT_COUNT, MOST = 10, 300
+DEFAULT_COUNT, MAX_COUNT = 10, 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--grid", action="store_true", help="give each proposal a tile of its own")
     add("--boxes", action="store_true", help="draw the boxes too")
     add("--images", metavar="DIR", help="where a store's images are now, if they have moved")
-    options.add_filters(parser, top_k=str(DEFAULT_COUNT))
+    options.add_filters(parser, top_k=f"{DEFAULT_COUNT}, or {MAX_COUNT} with --objects")
     options.add_method(parser)
 
 
@@ -31,9 +32,12 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.regions import drawing
     from regionmill.storage import files
 
-    settings = {"top_k": DEFAULT_COUNT} | options.given(args)
-    if (settings["top_k"] or MOST + 1) > MOST:
-        raise RegionmillError(f"a picture holds at most {MOST} proposals; give a lower --top-k")
+    given = options.given(args)
+    settings = {"top_k": MAX_COUNT if given.get("objects") else DEFAULT_COUNT} | given
+    if settings["top_k"] is None or settings["top_k"] > MAX_COUNT:
+        raise RegionmillError(
+            f"a picture holds at most {MAX_COUNT} proposals; give a lower --top-k"
+        )
     target = files.normalize(args.target)
     read = _from_store if args.key is not None or files.is_folder(target) else _from_image
     url, pixels, proposals = read(args, settings)
@@ -44,7 +48,8 @@ def main(args: argparse.Namespace) -> int:
         raise files.refusal(out, "is the image itself; name another file")
     picture = (drawing.tiles if args.grid else drawing.overlay)(pixels, proposals, boxes=args.boxes)
     files.write(files.normalize(out), drawing.encode(picture, "PNG"))
-    print(f"{files.redact(out)}: the top {len(proposals)} proposals")
+    drawn = "objects" if given.get("objects") else "proposals"
+    print(f"{files.redact(out)}: the top {len(proposals)} {drawn}")
     return 0
 
 
@@ -69,5 +74,5 @@ def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str
         raise RegionmillError(f"--{unused[0].replace('_', '-')} is for an image, not for a store")
     by_position = args.key.isdecimal() and args.key not in store and int(args.key) < len(store)
     image = store.image(int(args.key) if by_position else args.key)
-    pixels, proposals = view(store, image, orientation)
-    return store.origin.url(image.entry.key), pixels, proposals.filter(**settings)
+    pixels, proposals = view(store, image, orientation, **settings)
+    return store.origin.url(image.entry.key), pixels, proposals

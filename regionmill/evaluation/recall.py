@@ -1,189 +1,132 @@
-"""Recall as small statistics that add up: measured per image, summed in any order."""
+"""Score one image's proposals against its objects."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from regionmill.evaluation.figures import Kind
+from regionmill.evaluation.pairs import Pairs, Targets, proposal_pairs
+from regionmill.evaluation.precision import match_image
+from regionmill.evaluation.tallies import (
+    BUDGETS,
+    IOU_UNIT,
+    REPORTED,
+    REPORTED_ROWS,
+    SIZES,
+    THRESHOLDS,
+    Miss,
+    Tally,
+    counted,
+)
 from regionmill.regions.overlap import box_ious, mask_ious
 from regionmill.regions.proposals import Proposals
-from regionmill.storage.truth import Label, Objects
+from regionmill.storage.truth import Objects
 
-KINDS = ("mask", "box")
-BUDGETS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000, "all")
-REPORTED = (10, 100, 1000, "all")
-THRESHOLDS = np.arange(21) / 20
-SIZES = {"small": 32**2, "medium": 96**2, "large": np.inf}  # COCO's: the area that each is under
-WORST_KEPT = 24
+__all__ = ["REPORTED", "Tally", "counted", "overlaps", "score", "tally", "tally_pairs"]
 
-_UNIT = 2**32  # IoUs add as integers, so the order of a reduction cannot change its result
-_LAST = np.array([2**62 if budget == "all" else int(budget) - 1 for budget in BUDGETS])
-_REPORTED_ROWS = [BUDGETS.index(budget) for budget in REPORTED]
-
-
-class Miss(NamedTuple):
-    """An object with its best IoU among all proposals. Sorts worst first, then largest first."""
-
-    iou: float
-    negative_area: float
-    key: str
-    name: str
-    number: int  # its place among its image's objects
-
-
-@dataclass(frozen=True, eq=False)
-class Tally:
-    """`Tally()` is zero.
-
-    `sums` has an int64 (budgets, thresholds + 1) array for each kind and group of objects: how
-    many were found at each IoU threshold, and then the sum of their best IoUs. A group is
-    ("all", ""), ("size", name) or ("class", name); a class keeps the reported budgets only.
-    """
-
-    sums: dict[tuple[str, str, str], np.ndarray] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
-    worst: tuple[Miss, ...] = ()
-
-    def __add__(self, other: Tally) -> Tally:
-        sums = self.sums | other.sums
-        for group in self.sums.keys() & other.sums.keys():
-            sums[group] = self.sums[group] + other.sums[group]
-        worst = tuple(sorted(self.worst + other.worst)[:WORST_KEPT])
-        return Tally(sums, self.counts + other.counts, worst)
-
-    @property
-    def kinds(self) -> list[str]:
-        return [kind for kind in KINDS if (kind, "all", "") in self.sums]
-
-    def recalls(self, kind: str) -> np.ndarray:
-        """The share of objects found, as (BUDGETS, THRESHOLDS)."""
-        return self.sums[kind, "all", ""][:, :-1] / self.counts["objects"]
-
-    def figures(self, kind: str, budget: int | str) -> dict[str, float]:
-        """`abo`, `recall50`, `recall70` and `ar` over all objects, at one of `BUDGETS`."""
-        return _figures(self.sums[kind, "all", ""][BUDGETS.index(budget)])
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `evaluate --json` prints."""
-        result: dict[str, Any] = {name: self.counts[name] for name in COUNTS}
-        result["proposals_per_image"] = self.counts["proposals"] / max(self.counts["images"], 1)
-        result |= self._group("all", "")
-        classes = sorted({name for _, by, name in self.sums if by == "class"})
-        result["by_size"] = {name: group for name in SIZES if (group := self._group("size", name))}
-        result["by_class"] = {name: self._group("class", name) for name in classes}
-        return result
-
-    def _group(self, by: str, name: str) -> dict[str, Any]:
-        group: dict[str, Any] = {}
-        for kind in KINDS:
-            if (sums := self.sums.get((kind, by, name))) is not None:
-                rows = sums if by == "class" else sums[_REPORTED_ROWS]
-                group["objects"] = int(rows[0, 0])
-                group[kind] = dict(zip(map(str, REPORTED), map(_figures, rows), strict=True))
-        return group
-
-
-COUNTS = (
-    "objects",
-    "images",  # with truth, failed ones among them
-    "failed_images",
-    "images_without_results",  # in a results file
-    "images_without_truth",
-    "truth_without_images",
-    "difficult_skipped",
-)
-
-
-def counted(**counts: int) -> Tally:
-    """A tally of nothing but some of `COUNTS`."""
-    return Tally(counts=Counter(counts))
-
-
-def measure(
-    key: str,
-    label: Label | None,
-    proposals: Proposals | None,
-    *,
-    exif: int = 1,
-    orientation: str = "stored",
-    skip_difficult: bool = False,
-) -> Tally:
-    """Score one image. `proposals` are in the frame `orientation`, or None if it failed."""
-    if label is None:
-        return counted(images_without_truth=1)
-    objects = label.load()
-    if proposals is None:
-        none = np.zeros((len(objects), 0))
-        ious = {"box": none} if objects.patches is None else {"mask": none, "box": none}
-        return tally(key, objects, ious, skip_difficult) + counted(failed_images=1)
-    if orientation == "upright":
-        proposals = proposals.unturned(exif)
-    objects, frame = objects.fitted(key, proposals.size, exif)
-    if frame == "upright":
-        proposals = proposals.turned(exif)
-    return tally(key, objects, overlaps(proposals, objects), skip_difficult)
+_FINITE_BUDGETS = np.array(BUDGETS[:-1])
+_MISSES_AN_IMAGE = 2  # or one crowded picture would fill the list
 
 
 def score(examples: Iterable[tuple[Proposals, Objects]]) -> Tally:
     """Score proposals that are in the same frame as their objects, as in training."""
-    return sum((tally("", objects, overlaps(p, objects)) for p, objects in examples), Tally())
+    return Tally.sum(
+        tally_pairs("", objects, proposal_pairs(proposals, objects), proposals.scores, image)
+        for image, (proposals, objects) in enumerate(examples)
+    )
 
 
-def overlaps(proposals: Proposals, objects: Objects) -> dict[str, np.ndarray]:
+def overlaps(proposals: Proposals, objects: Objects) -> dict[Kind, np.ndarray]:
     """The IoUs (objects, proposals) of each kind that the truth allows."""
-    ious = {"box": box_ious(proposals.boxes, objects.boxes)}
+    ious: dict[Kind, np.ndarray] = {"box": box_ious(proposals.boxes, objects.boxes)}
     if objects.patches is not None:
         ious["mask"] = mask_ious(proposals, objects.patches, objects.void)
     return ious
 
 
 def tally(
-    key: str, objects: Objects, ious: dict[str, np.ndarray], skip_difficult: bool = False
+    key: str, objects: Objects, ious: Mapping[Kind, np.ndarray], skip_difficult: bool = False
 ) -> Tally:
-    """Summarise one image's IoUs. Each object takes its best proposal, shared or not."""
-    kept = np.flatnonzero(~(objects.difficult & skip_difficult))
-    count, skipped = ious["box"].shape[1], len(objects) - len(kept)
-    counts = Counter(images=1, objects=len(kept), proposals=count, difficult_skipped=skipped)
-    if len(kept) == 0:
-        return Tally(counts=counts)
-    size_of = np.searchsorted(list(SIZES.values()), objects.areas[kept], side="right")
+    """The recall of ranked proposals, from their IoUs (objects, proposals) of each kind."""
+    pairs = {kind: Pairs.of(matrix) for kind, matrix in ious.items()}
+    scores = np.zeros(ious["box"].shape[1])
+    return replace(tally_pairs(key, objects, pairs, scores, 0, skip_difficult), matches={})
+
+
+def tally_pairs(
+    key: str,
+    objects: Objects,
+    pairs: Mapping[Kind, Pairs],
+    scores: np.ndarray,
+    image: int,
+    skip_difficult: bool = False,
+) -> Tally:
+    """Summarise one image. For recall, each object takes its best proposal, shared or not.
+
+    `scores` are those of all its proposals, falling, and `image` is its label's `rank`.
+    """
+    targets = Targets.of(objects)
+    is_counted = np.zeros(len(targets.boxes), bool)
+    is_counted[: len(objects)] = ~(objects.difficult & skip_difficult)
+    precedence = np.zeros(len(targets.boxes), int)
+    if objects.category_ranks is not None:
+        precedence[: len(objects)] = objects.category_ranks
+    object_count = int(is_counted.sum())
+    counts = Counter(images=1, objects=object_count, proposals=len(scores))
+    counts.update(objects.skipped, difficult_skipped=len(objects) - object_count)
+
+    sums, matches, misses = {}, {}, []
+    for kind, found in pairs.items():
+        crowds = targets.crowds[kind]
+        of_kind = is_counted & ~crowds
+        matches[kind] = match_image(
+            found, scores, image, counted=of_kind, crowds=crowds, precedence=precedence
+        )
+        chosen = np.flatnonzero(of_kind)
+        best = _best_ious(found, len(of_kind))[chosen]
+        for (by, name), total in _group_sums(objects, chosen, best).items():
+            sums[kind, by, name] = total
+        if kind == "mask":
+            counts["objects_without_masks"] = object_count - len(chosen)
+        if len(scores) and (kind == "mask" or "mask" not in pairs):
+            misses = _worst(key, objects, chosen, best[:, -1])
+    return Tally(sums, counts, tuple(misses), matches)
+
+
+def _best_ious(pairs: Pairs, target_count: int) -> np.ndarray:
+    """Each target's best IoU at each budget: (targets, BUDGETS)."""
+    first_budgets = np.searchsorted(_FINITE_BUDGETS, pairs.proposals, side="right")
+    best = np.zeros((target_count, len(BUDGETS)))
+    np.maximum.at(best, (pairs.targets, first_budgets), pairs.ious)
+    return np.maximum.accumulate(best, axis=1)
+
+
+def _group_sums(
+    objects: Objects, chosen: np.ndarray, best: np.ndarray
+) -> dict[tuple[str, str], np.ndarray]:
+    """`Tally.sums` of one kind, for the `chosen` objects, whose best IoUs are `best`."""
+    size_names = list(SIZES)
+    sizes = np.searchsorted(list(SIZES.values())[:-1], objects.areas[chosen], side="right")
     groups: dict[tuple[str, str], list[int]] = {}
-    for row, index in enumerate(kept):
-        size, name = list(SIZES)[size_of[row]], objects.classes[index]
-        for group in (("all", ""), ("size", size), ("class", name)):
+    for row, (index, size) in enumerate(zip(chosen.tolist(), sizes.tolist(), strict=True)):
+        for group in (("all", ""), ("size", size_names[size]), ("class", objects.classes[index])):
             groups.setdefault(group, []).append(row)
-    best = {kind: _best(matrix[kept]) for kind, matrix in ious.items()}
-    sums = {}
-    for kind, values in best.items():
-        found = values[:, :, None] >= THRESHOLDS
-        rows = np.dstack([found, np.rint(values * _UNIT).astype(np.int64)])
-        for (by, name), members in groups.items():
-            total = rows[members].sum(axis=0)
-            sums[kind, by, name] = total[_REPORTED_ROWS] if by == "class" else total
-    misses = [
-        Miss(iou, -float(objects.areas[i]), key, objects.classes[i], int(i))
-        for i, iou in zip(kept, best.get("mask", best["box"])[:, -1].tolist(), strict=True)
-    ]
-    # Two an image at most, or one crowded picture would fill the list.
-    return Tally(sums, counts, tuple(sorted(misses)[:2]) if count else ())
-
-
-def _best(ious: np.ndarray) -> np.ndarray:
-    """Each object's best IoU at each budget."""
-    if ious.shape[1] == 0:
-        return np.zeros((len(ious), len(BUDGETS)))
-    return np.maximum.accumulate(ious, axis=1)[:, np.minimum(_LAST, ious.shape[1] - 1)]
-
-
-def _figures(row: np.ndarray) -> dict[str, float]:
-    recalls = row[:-1] / row[0]
+    found = best[:, :, None] >= THRESHOLDS
+    rows = np.dstack([found, np.rint(best * IOU_UNIT).astype(np.int64)])
+    totals = {group: rows[members].sum(axis=0) for group, members in groups.items()}
     return {
-        "abo": float(row[-1] / _UNIT / row[0]),
-        "recall50": float(recalls[10]),
-        "recall70": float(recalls[14]),
-        "ar": float(recalls[10:20].mean()),
+        (by, name): total[REPORTED_ROWS] if by == "class" else total
+        for (by, name), total in totals.items()
     }
+
+
+def _worst(key: str, objects: Objects, chosen: np.ndarray, ious: np.ndarray) -> list[Miss]:
+    misses = (
+        Miss(iou, -float(objects.areas[index]), key, objects.classes[index], index, "stored")
+        for index, iou in zip(chosen.tolist(), ious.tolist(), strict=True)
+    )
+    return sorted(misses)[:_MISSES_AN_IMAGE]

@@ -1,63 +1,76 @@
-"""Recall figures as text for a terminal."""
+"""The figures as text for a terminal."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from regionmill.evaluation.recall import KINDS, REPORTED
+from regionmill.evaluation.figures import KINDS, NOTES, Evaluation, Group, Kind
+from regionmill.evaluation.tallies import REPORTED
 
 METRICS = {"abo": "ABO", "recall50": "recall@.5", "recall70": "recall@.7", "ar": "AR"}
-_NOTES = {
-    "failed_images": "failed images, whose objects count as missed",
-    "images_without_results": "images without results, whose objects count as missed",
-    "images_without_truth": "images without truth, left out",
-    "truth_without_images": "truth without an image, left out",
-    "difficult_skipped": "difficult objects, left out",
+DETECTION_METRICS = {
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "ap": "AP",
+    "ap50": "AP50",
+    "ap75": "AP75",
 }
 _MAX_CLASSES = 20
 
 
-def recall_table(figures: dict[str, Any]) -> str:
-    """Lay out what `Tally.as_dict()` gives."""
+def recall_table(figures: Evaluation) -> str:
+    """Lay out what `regionmill.evaluate` returns."""
     kinds = [kind for kind in KINDS if kind in figures]
     lines = [
         f"{figures['objects']:,} objects in {figures['images']:,} images, "
         f"{figures['proposals_per_image']:,.0f} proposals an image"
     ]
     lines += [f"{note}: {count:,}" for note, count in notes(figures)]
+    if not kinds:
+        return "\n".join(lines)
     for kind in kinds:
         rows = [
-            [f"top {budget:,}" if budget != "all" else "all", *_cells(figures[kind][str(budget)])]
-            for budget in REPORTED
+            [top if top == "all" else f"top {int(top):,}", *_cells(recall, METRICS)]
+            for top, recall in figures[kind].items()
         ]
         lines += _columns([[kind, *METRICS.values()], *rows])
-    for by in ("size", "class"):
-        groups = figures[f"by_{by}"]
-        if not groups or (by == "class" and len(groups) == 1):
-            continue
-        commonest = sorted(groups, key=lambda name: -groups[name]["objects"])[:_MAX_CLASSES]
-        rows = [
-            [_printable(name), f"{group['objects']:,}"]
-            + [f"{at['abo']:.3f}" for at in group[kinds[0]].values()]
-            for name, group in groups.items()
-            if by == "size" or name in commonest
-        ]
-        heads = [f"{kinds[0]} ABO by {by}", "objects", *(f"@{budget}" for budget in REPORTED)]
-        lines += _columns([heads, *rows])
-        if len(groups) > _MAX_CLASSES:
-            lines.append(
-                f"and {len(groups) - _MAX_CLASSES:,} rarer classes, which `evaluate --json` lists"
-            )
+    if detection := figures["detection"]:
+        rows = [[kind, *_cells(one, DETECTION_METRICS)] for kind, one in detection.items()]
+        lines += _columns([["one to one", *DETECTION_METRICS.values()], *rows])
+    for kind in kinds:
+        lines += _by_group(figures["by_size"], "size", kind, "ar")
+    lines += _by_group(figures["by_size"], "size", kinds[0], "abo")
+
+    classes = figures["by_class"]
+    if len(classes) > 1:
+        commonest = sorted(classes, key=lambda name: -classes[name]["objects"])[:_MAX_CLASSES]
+        shown = {name: group for name, group in classes.items() if name in commonest}
+        lines += _by_group(shown, "class", kinds[0], "abo")
+    if (rarer := len(classes) - _MAX_CLASSES) > 0:
+        lines.append(f"and {rarer:,} rarer classes, which `evaluate --json` lists")
     return "\n".join(lines)
 
 
-def notes(figures: dict[str, Any]) -> list[tuple[str, int]]:
-    """What was left out of the figures or counted as missed, and how many of each."""
-    return [(note, figures[name]) for name, note in _NOTES.items() if figures.get(name)]
+def notes(figures: Mapping[str, Any]) -> list[tuple[str, int]]:
+    """What was left out of the figures, counted as missed or assumed, and how many of each."""
+    return [(note, figures[name]) for name, note in NOTES.items() if figures[name]]
 
 
-def _cells(at: dict[str, float]) -> list[str]:
-    return [f"{at[metric]:.3f}" for metric in METRICS]
+def _by_group(groups: dict[str, Group], by: str, kind: Kind, metric: str) -> list[str]:
+    heads = [f"{kind} {METRICS[metric]} by {by}", "objects", *(f"@{top}" for top in REPORTED)]
+    rows = [
+        [_printable(name), f"{group['objects']:,}"]
+        + [cell for recall in group[kind].values() for cell in _cells(recall, [metric])]
+        for name, group in groups.items()
+        if kind in group
+    ]
+    return _columns([heads, *rows])
+
+
+def _cells(figures: Mapping[str, Any], metrics: Iterable[str]) -> list[str]:
+    return [f"{figures[metric]:.3f}" for metric in metrics]
 
 
 def _printable(name: str) -> str:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regionmill.jit import kernel
+from regionmill.regions.exif import TURNS
+from regionmill.regions.frames import turn_boxes
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
 
@@ -36,6 +38,19 @@ class Patch(NamedTuple):
     def area(self) -> int:
         return int(np.count_nonzero(self.pixels))
 
+    def cropped(self, size: tuple[int, int]) -> Patch:
+        """The part that lies in an image of this height and width."""
+        pixels = self.pixels[: max(size[0] - self.top, 0), : max(size[1] - self.left, 0)]
+        return self._replace(pixels=pixels) if pixels.size else Patch(0, 0, np.zeros((0, 0), bool))
+
+    def turned(self, size: tuple[int, int], exif: int) -> Patch:
+        """The patch, once its image of this height and width has had the EXIF turn `exif`."""
+        transpose, flip_rows, flip_cols = TURNS[exif]
+        _, [[left, top, _, _]] = turn_boxes(size, np.array([self.box]), exif)
+        pixels = self.pixels.T if transpose else self.pixels
+        pixels = pixels[:: -1 if flip_rows else 1, :: -1 if flip_cols else 1]
+        return Patch(int(top), int(left), np.ascontiguousarray(pixels))
+
 
 def superpixel_sums(label_map: LabelMap, patch: Patch) -> np.ndarray:
     """How many of a mask's pixels lie in each superpixel: int64 (count,)."""
@@ -49,25 +64,52 @@ def superpixel_sums(label_map: LabelMap, patch: Patch) -> np.ndarray:
 
 
 def mask_ious(
-    proposals: Proposals, objects: Sequence[Patch], void: np.ndarray | None = None
+    proposals: Proposals,
+    objects: Sequence[Patch],
+    void: np.ndarray | None = None,
+    crowds: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Float (objects, proposals). Void pixels, which no object has, leave the proposals first."""
+    """Float (objects, proposals). Void pixels, which no object has, leave the proposals first.
+
+    `crowds` is as for `ious_from_areas`.
+    """
     label_map = proposals.label_map
+    bit_columns = np.ascontiguousarray(proposals.bits.T)
     counted = label_map.areas if void is None else superpixel_sums(label_map, Patch(0, 0, ~void))
-    sums = np.stack([counted, *(superpixel_sums(label_map, patch) for patch in objects)])
-    totals = _totals(np.ascontiguousarray(proposals.bits.T), sums)
-    areas, shared = totals[0], totals[1:]
-    return shared / np.maximum(areas + sums[1:].sum(axis=1, keepdims=True) - shared, 1)
+    shared = np.empty((len(objects), len(proposals)), np.int32)
+    for row, patch in enumerate(objects):
+        shared[row] = _totals(bit_columns, superpixel_sums(label_map, patch))
+    object_areas = np.array([patch.area for patch in objects])
+    return ious_from_areas(shared, object_areas, _totals(bit_columns, counted), crowds)
 
 
-def box_ious(proposals: np.ndarray, objects: np.ndarray) -> np.ndarray:
+def box_ious(
+    proposals: np.ndarray, objects: np.ndarray, crowds: np.ndarray | None = None
+) -> np.ndarray:
     """Float (objects, proposals), for half-open boxes x0, y0, x1, y1."""
     px0, py0, px1, py1 = np.asarray(proposals, float).T.copy()
     ox0, oy0, ox1, oy1 = np.asarray(objects, float).T[:, :, None]
     width = np.maximum(np.minimum(px1, ox1) - np.maximum(px0, ox0), 0)
-    shared = width * np.maximum(np.minimum(py1, oy1) - np.maximum(py0, oy0), 0)
-    union = (px1 - px0) * (py1 - py0) + (ox1 - ox0) * (oy1 - oy0) - shared
-    return shared / np.where(union > 0, union, 1)
+    height = np.maximum(np.minimum(py1, oy1) - np.maximum(py0, oy0), 0)
+    object_areas = ((ox1 - ox0) * (oy1 - oy0))[:, 0]
+    return ious_from_areas(width * height, object_areas, (px1 - px0) * (py1 - py0), crowds)
+
+
+def ious_from_areas(
+    shared: np.ndarray,
+    object_areas: np.ndarray,
+    proposal_areas: np.ndarray,
+    crowds: np.ndarray | None = None,
+) -> np.ndarray:
+    """Float (objects, proposals), from the areas that they share and their own.
+
+    For an object that the bool array `crowds` marks, it is the share of the proposal that lies
+    inside, as in COCOeval.
+    """
+    unions = proposal_areas + object_areas[:, None] - shared
+    if crowds is not None:
+        unions[crowds] = proposal_areas
+    return shared / np.where(unions > 0, unions, 1)
 
 
 @kernel
@@ -84,14 +126,12 @@ def _count(
 
 @kernel
 def _totals(bit_columns: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """`sums @ members.T`. An object touches few superpixels, so their loop goes outside."""
-    totals = np.zeros((len(sums), bit_columns.shape[1]), np.int32)
-    for index in range(len(sums)):
-        total = totals[index]
-        for label in range(sums.shape[1]):
-            weight, bit = np.int32(sums[index, label]), np.uint8(1 << (label & 7))
-            if weight:
-                column = bit_columns[label >> 3]
-                for proposal in range(len(column)):
-                    total[proposal] += weight if column[proposal] & bit else np.int32(0)
+    """`members @ sums`. An object touches few superpixels, so their loop goes outside."""
+    totals = np.zeros(bit_columns.shape[1], np.int32)
+    for label in range(len(sums)):
+        weight, bit = np.int32(sums[label]), np.uint8(1 << (label & 7))
+        if weight:
+            column = bit_columns[label >> 3]
+            for proposal in range(len(column)):
+                totals[proposal] += weight if column[proposal] & bit else np.int32(0)
     return totals

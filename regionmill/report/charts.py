@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from regionmill.evaluation.recall import BUDGETS, THRESHOLDS, Tally
+from regionmill.evaluation.figures import Kind
+from regionmill.evaluation.tallies import BUDGETS, THRESHOLDS, Tally
+
+_Metric = Literal["abo", "recall50", "recall70"]
 
 
 class Point(NamedTuple):
@@ -21,13 +24,17 @@ class Chart(NamedTuple):
     lines: list[list[Point]]  # one for each tally; empty for one that lacks this kind
 
 
-def recall_charts(tallies: list[Tally], kind: str) -> list[Chart]:
+def recall_charts(tallies: list[Tally], kind: Kind) -> list[Chart]:
     """ABO and recall against the number of proposals, then recall against IoU."""
     most = max(tally.counts["proposals"] / tally.counts["images"] for tally in tallies)
     counts = [budget for budget in BUDGETS if isinstance(budget, int)]
     last = next((count for count in counts if count >= max(most, 10)), counts[-1])
     counts = [count for count in counts if count <= last]
-    titles = {"abo": "ABO", "recall50": "Recall at IoU 0.5", "recall70": "Recall at IoU 0.7"}
+    titles: dict[_Metric, str] = {
+        "abo": "ABO",
+        "recall50": "Recall at IoU 0.5",
+        "recall70": "Recall at IoU 0.7",
+    }
     budgets = sorted({min(budget, last) for budget in (10, 100, 1000)})
     return [
         *(_against_count(tallies, kind, *metric, counts) for metric in titles.items()),
@@ -36,7 +43,7 @@ def recall_charts(tallies: list[Tally], kind: str) -> list[Chart]:
 
 
 def _against_count(
-    tallies: list[Tally], kind: str, metric: str, title: str, counts: list[int]
+    tallies: list[Tally], kind: Kind, metric: _Metric, title: str, counts: list[int]
 ) -> Chart:
     def place(count: int) -> float:
         return math.log(count) / math.log(counts[-1])
@@ -51,7 +58,7 @@ def _against_count(
     return Chart(title, "proposals an image", ticks, lines)
 
 
-def _against_iou(tallies: list[Tally], kind: str, budget: int) -> Chart:
+def _against_iou(tallies: list[Tally], kind: Kind, budget: int) -> Chart:
     def line(tally: Tally) -> list[Point]:
         pairs = zip(THRESHOLDS, tally.recalls(kind)[BUDGETS.index(budget)], strict=True)
         return [Point(2 * iou - 1, found, f"IoU {iou:.2f}") for iou, found in pairs if iou >= 0.5]

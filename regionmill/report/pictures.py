@@ -5,32 +5,50 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import cv2
 import numpy as np
 
 from regionmill.errors import RegionmillError
-from regionmill.evaluation import recall
+from regionmill.evaluation.recall import overlaps
+from regionmill.evaluation.tallies import Miss
 from regionmill.regions import drawing
+from regionmill.regions.filters import FilterKeywords
 from regionmill.regions.proposals import Proposals
 from regionmill.report.viewing import view
 from regionmill.storage.store.reader import Store
 from regionmill.storage.truth import Objects, Truth, match
+from regionmill.storage.truth.labels import other_size
 
 GALLERY_IMAGES, GALLERY_PROPOSALS, GALLERY_BYTES = 24, 300, 12_000_000
 _GALLERY_SIDE, _MISS_SIDE = 512, 256
 _TRUTH_COLOUR, _PROPOSAL_COLOUR = (48, 240, 88), (255, 60, 200)
 
 
+class GalleryRegions(TypedDict):
+    """What the page's script needs to find the proposals under the pointer."""
+
+    labels: str
+    bits: str
+    predicted: list[float | None]
+
+
+class GalleryItem(TypedDict):
+    key: str
+    picture: str
+    size: tuple[int, int]
+    regions: GalleryRegions
+
+
 class Pictures:
     """An image that is gone or has changed is left out, and `first_error` says why."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, top_k: int | None, filters: FilterKeywords) -> None:
+        self.store, self.top_k, self.filters = store, top_k, filters
         self.first_error = ""
 
-    def gallery(self, finished: np.ndarray) -> list[dict[str, Any]]:
+    def gallery(self, finished: np.ndarray) -> list[GalleryItem]:
         """Images spread evenly over the store, each with the superpixels of its top proposals."""
         items, room = [], GALLERY_BYTES
         chosen = np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES))
@@ -42,29 +60,31 @@ class Pictures:
                     room -= size
         return items
 
-    def misses(self, worst: Iterable[recall.Miss], truth: Truth) -> list[dict[str, Any]]:
+    def misses(self, worst: Iterable[Miss], truth: Truth) -> list[tuple[Miss, str | None]]:
         """A crop around each object, with its outline and that of its best proposal."""
         items, indices = [], match(truth, self.store.keys).indices
         for miss in worst:
             image = self.store.image(miss.key)
-            labelled = truth.label(indices[image.entry.position]).load()
+            label = truth.label(indices[image.entry.position])
             size, exif = image.record.size, image.record.exif
-            turned = self.store.settings["orientation"] == "upright" and exif >= 5
-            objects, frame = labelled.fitted(miss.key, size[::-1] if turned else size, exif)
-            seen = self._view(image.entry.position, frame)
+            if self.store.settings["orientation"] == "upright":
+                size = other_size(size, exif)
+            objects = label.placements(miss.key, size, exif)[miss.frame]
+            seen = self._view(image.entry.position, miss.frame)
             picture = seen and _jpeg(_miss_picture(*seen, objects, miss.number))
-            items.append(miss._asdict() | {"picture": picture})
+            items.append((miss, picture))
         return items
 
     def _view(self, position: int, orientation: str) -> tuple[np.ndarray, Proposals] | None:
         try:
-            return view(self.store, self.store.image(position), orientation)
+            image = self.store.image(position)
+            return view(self.store, image, orientation, top_k=self.top_k, **self.filters)
         except RegionmillError as error:
             self.first_error = self.first_error or str(error)
             return None
 
 
-def _gallery_item(key: str, pixels: np.ndarray, proposals: Proposals) -> dict[str, Any]:
+def _gallery_item(key: str, pixels: np.ndarray, proposals: Proposals) -> GalleryItem:
     picture, shown = drawing.fitted(pixels, proposals[:GALLERY_PROPOSALS], _GALLERY_SIDE)
     predicted = [None if np.isnan(iou) else round(iou, 2) for iou in shown.predicted_iou.tolist()]
     return {
@@ -99,8 +119,8 @@ def _miss_picture(
     def filled(box: np.ndarray) -> np.ndarray:
         return np.outer((box[1] <= rows) & (rows < box[3]), (box[0] <= cols) & (cols < box[2]))
 
-    ious = recall.overlaps(proposals, objects)
-    best = int(ious.get("mask", ious["box"])[index].argmax())
+    ious = overlaps(proposals, objects.subset(np.arange(len(objects)) == index))
+    best = int(ious.get("mask", ious["box"]).argmax())
     if "mask" in ious:
         found = proposals[best].resampled(rows, cols).mask(0)
         wanted = objects.mask(index)[np.ix_(rows, cols)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from regionmill.regions.proposals import Proposals
@@ -9,10 +11,13 @@ from regionmill.storage import images
 from regionmill.storage.store.reader import Image, Store
 
 
-def view(store: Store, image: Image, orientation: str) -> tuple[np.ndarray, Proposals]:
-    """The pixels and the proposals in one frame, whichever frame the store keeps."""
+def view(
+    store: Store, image: Image, orientation: str, **selection: Any
+) -> tuple[np.ndarray, Proposals]:
+    """The pixels and the proposals in one frame, whichever frame the store keeps.
+
+    `selection` has the keywords of `Proposals.filter`.
+    """
     pixels, exif = images.decode(image.read(), orientation)
-    proposals = image.proposals
-    if orientation != store.settings["orientation"]:
-        proposals = proposals.turned(exif) if orientation == "upright" else proposals.unturned(exif)
-    return pixels, proposals
+    proposals = image.proposals.filter(**selection) if selection else image.proposals
+    return pixels, proposals.reoriented(exif, store.settings["orientation"], orientation)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from regionmill.storage import files
 
 Id = int | str
+Annotation = dict[str, Any]  # as the file has it: tools differ in the fields that they write
 
 
 class CocoImage(NamedTuple):
@@ -20,10 +21,15 @@ class CocoImage(NamedTuple):
     size: tuple[int, int] | None  # height and width
 
 
+class Category(NamedTuple):
+    name: str
+    is_thing: bool  # as the panoptic set marks the countable ones
+
+
 class Dataset(NamedTuple):
     images: list[CocoImage]
-    annotations: list[dict[str, Any]]
-    categories: dict[Id, str]
+    annotations: list[Annotation]
+    categories: dict[Id, Category]
 
 
 def read_dataset(url: str, *, annotations: bool = True) -> Dataset:
@@ -32,35 +38,67 @@ def read_dataset(url: str, *, annotations: bool = True) -> Dataset:
     if not isinstance(content, dict) or not content.get("images"):
         raise files.refusal(url, 'not a COCO annotation file: it lists no "images"')
     with naming_bad_fields(url, "an image"):
-        images = [_image(entry) for entry in content["images"]]
-    for field in ("id", "file_name"):
-        value, count = Counter(getattr(image, field) for image in images).most_common(1)[0]
-        if count > 1:
-            raise files.refusal(url, f"{count} images have the {field} {value!r}")
+        images = [read_image(entry) for entry in content["images"]]
+    _refuse_repeats(url, "id", [plain_id(image.id) for image in images])
+    _refuse_repeats(url, "file_name", [image.file_name for image in images])
     with naming_bad_fields(url, "a category"):
-        listed = content.get("categories") or []
-        categories = {as_id(entry["id"]): str(entry.get("name") or entry["id"]) for entry in listed}
+        categories = {
+            as_id(entry["id"]): Category(
+                str(entry.get("name") or entry["id"]), is_set(entry, "isthing")
+            )
+            for entry in content.get("categories") or []
+        }
     return Dataset(images, (content.get("annotations") or []) if annotations else [], categories)
 
 
+def read_image(entry: dict[str, Any]) -> CocoImage:
+    """Read one of a file's `images`."""
+    if entry.get("file_name") or "coco_url" not in entry:
+        file_name = entry["file_name"].strip()
+    else:  # LVIS takes images from both of COCO's folders, and only the URL says from which
+        file_name = "/".join(entry["coco_url"].split("/")[-2:])
+    if "\0" in file_name:
+        raise ValueError(f"the file_name {file_name[:200]!r} holds a NUL character")
+    return CocoImage(as_id(entry["id"]), file_name, stated_size(entry))
+
+
+def stated_size(image: dict[str, Any]) -> tuple[int, int] | None:
+    """An image's height and width, which some tools leave out or give as 0 or null."""
+    height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
+    return (height, width) if height > 0 and width > 0 else None
+
+
 def as_id(value: Any) -> Id:
-    """An id as an integer where it spells one: tools write 7, 7.0 and "7"."""
-    if isinstance(value, str) and value.strip().isdecimal():
-        value = int(value)
+    """An id with its JSON type kept, because COCOeval tells "7" from 7. 7.0 becomes 7."""
     if isinstance(value, int | float) and abs(value) < 2**63 and value == int(value):
         return int(value)
     if isinstance(value, str | int):
         return str(value)
-    raise ValueError(f"{value!r} is no id")
+    raise ValueError(f"{value!r:.200} is no id")
+
+
+def plain_id(value: Any) -> Id:
+    """An id for looking up, the same whether a tool wrote 7, 7.0 or "7"."""
+    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
+        value = int(value)
+    return as_id(value)
+
+
+def id_ranks(ids: Sequence[Id]) -> list[int]:
+    """Each id's place when they are sorted, which is the order in which COCOeval takes them."""
+    in_order = sorted(ids, key=_numbers_first)
+    rank_of = {value: rank for rank, value in enumerate(in_order)}
+    return [rank_of[value] for value in ids]
 
 
 def is_set(entry: dict[str, Any], flag: str) -> bool:
+    """Whether a flag such as `iscrowd` is true, however it is spelled."""
     return entry.get(flag) in (1, "1", "true", "True")
 
 
-def least_category(categories: dict[Id, str]) -> int:
+def least_category(categories: Iterable[Id]) -> Id:
     """A category for class-independent results: COCOeval drops those that the truth lacks."""
-    return min((category for category in categories if isinstance(category, int)), default=1)
+    return min(categories, key=_numbers_first, default=1)
 
 
 def as_box(bbox: Any) -> tuple[float, float, float, float]:
@@ -82,12 +120,14 @@ def naming_bad_fields(url: str, entry: str) -> Iterator[None]:
         raise files.refusal(url, f"{entry} is malformed: {error}") from None
 
 
-def _image(entry: dict[str, Any]) -> CocoImage:
-    height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
-    if "file_name" not in entry and "coco_url" in entry:  # as in LVIS
-        entry["file_name"] = entry["coco_url"].rpartition("/")[2]
-    size = (height, width) if height > 0 and width > 0 else None
-    return CocoImage(as_id(entry["id"]), entry["file_name"].strip(), size)
+def _numbers_first(value: Id) -> tuple[bool, Id]:
+    return isinstance(value, str), value
+
+
+def _refuse_repeats(url: str, field: str, values: Sequence[Id]) -> None:
+    value, count = Counter(values).most_common(1)[0]
+    if count > 1:
+        raise files.refusal(url, f"{count} images have the {field} {value!r}")
 
 
 def _unless_annotation(entry: dict[str, Any]) -> dict[str, Any] | None:
@@ -97,7 +137,7 @@ def _unless_annotation(entry: dict[str, Any]) -> dict[str, Any] | None:
 def _compact(entry: dict[str, Any]) -> dict[str, Any]:
     """Polygons take a quarter of the memory as arrays, and they are most of a large file."""
     polygons = entry.get("segmentation")
-    if polygons and isinstance(polygons, list):
+    if polygons and isinstance(polygons, list) and not isinstance(polygons[0], dict):
         try:
             nested = polygons if isinstance(polygons[0], list) else [polygons]
             entry["segmentation"] = [np.array(polygon, float).ravel() for polygon in nested]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import posixpath
 import re
 from collections.abc import Container
@@ -10,7 +11,11 @@ from itertools import takewhile
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from regionmill.errors import RegionmillError
 from regionmill.storage import files, images
+
+# Older versions of labelme keep arrays in the first, and the pictures in the second.
+MASK_FOLDERS = ("SegmentationObject", "SegmentationObjectPNG")
 
 
 class Split(NamedTuple):
@@ -21,19 +26,59 @@ class Split(NamedTuple):
 class XmlObject(NamedTuple):
     name: str
     difficult: bool
-    box: tuple[float, float, float, float]  # half-open and from 0, where the file counts from 1
+    box: tuple[float, float, float, float]  # xmin, ymin, xmax, ymax, as written
 
 
 class Xml(NamedTuple):
     size: tuple[int, int] | None  # height and width, where the file gives them
     objects: list[XmlObject]
+    counts_from_zero: bool  # whether the file shows that it does; VOC itself counts from 1
+
+    def boxes(self, from_zero: bool = False) -> list[tuple[float, float, float, float]]:
+        """Half-open boxes from 0. `from_zero` says what the other files of its set have shown."""
+        first = 0 if from_zero or self.counts_from_zero else 1
+        corners = (entry.box for entry in self.objects)
+        return [(max(x0 - first, 0), max(y0 - first, 0), x1, y1) for x0, y0, x1, y1 in corners]
 
 
 def is_root(url: str) -> bool:
-    def has(*names: str) -> bool:
-        return any(files.is_folder(f"{url}/{name}") for name in names)
+    """Whether a folder is a data set in VOC's layout. Labelling tools write only parts of it."""
+    if _has(url, "SegmentationObject"):
+        return True
+    others = "ImageSets", "Annotations", "SegmentationClass", "SegmentationClassPNG"
+    return _has(url, "JPEGImages") and _has(url, *others)
 
-    return has("SegmentationObject") or (has("JPEGImages") and has("ImageSets", "Annotations"))
+
+def has_labels(url: str) -> bool:
+    """Whether a folder has VOC's layout for its labels, wherever its images are."""
+    return is_root(url) or _has(url, "Annotations")
+
+
+def _has(url: str, *folders: str) -> bool:
+    return any(files.is_folder(f"{url}/{name}") for name in folders)
+
+
+def share_split(split: str | None, source: object, truth: object) -> tuple[str | None, str | None]:
+    """Return the split for the source and that for the truth: None for one that has no splits.
+
+    Raises
+    ------
+    RegionmillError
+        If a split is given, and neither is a VOC root.
+    """
+    if split is None:
+        return None, None
+    in_source = isinstance(source, str | os.PathLike) and is_root(files.normalize(source))
+    in_truth = isinstance(truth, str | os.PathLike) and has_labels(files.normalize(truth))
+    if not (in_source or in_truth):
+        raise no_splits(split, source if isinstance(source, str | os.PathLike) else "the list")
+    return split if in_source else None, split if in_truth else None
+
+
+def no_splits(split: str, location: files.Location) -> RegionmillError:
+    """The error for a split that does not apply."""
+    cause = f"a split needs a VOC root, and this is none, so {split!r} would choose nothing"
+    return files.refusal(os.fspath(location), cause)
 
 
 def read_split(root: str, split: str, present: Container[str]) -> Split:
@@ -69,6 +114,7 @@ def _stem_in(line: str) -> str:
 
 
 def read_xml(url: str) -> Xml:
+    """Read one image's size and objects."""
     try:
         root = ElementTree.fromstring(files.read_or_refuse(url).lstrip(b" \t\r\n"))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -82,7 +128,12 @@ def read_xml(url: str) -> Xml:
         objects = [_object(element) for element in root.findall("object")]
     except ValueError as error:
         raise files.refusal(url, error) from None
-    return Xml((height, width) if height > 0 and width > 0 else None, objects)
+    size = (height, width) if height > 0 and width > 0 else None
+    # Datumaro and labelme write every corner as a decimal, measured from the image's edge.
+    corners = [corner.text or "" for corner in root.iterfind("object/bndbox/*")]
+    all_decimal = bool(corners) and all("." in corner for corner in corners)
+    touches_zero = any(min(entry.box) < 1 for entry in objects)
+    return Xml(size, objects, all_decimal or touches_zero)
 
 
 def _object(element: ElementTree.Element) -> XmlObject:
@@ -90,7 +141,7 @@ def _object(element: ElementTree.Element) -> XmlObject:
     (x0, x1), (y0, y1) = sorted((x0, x1)), sorted((y0, y1))
     name = element.findtext("name") or ""
     difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "1.0", "true", "yes")
-    return XmlObject(name, difficult, (max(x0 - 1, 0), max(y0 - 1, 0), x1, y1))
+    return XmlObject(name, difficult, (x0, y0, x1, y1))
 
 
 def _number(element: ElementTree.Element, path: str, default: str = "") -> float:

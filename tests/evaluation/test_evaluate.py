@@ -12,14 +12,14 @@ from regionmill.cli import main
 from regionmill.errors import RegionmillError
 from regionmill.evaluation import recall
 from regionmill.evaluation import results as evaluate_results
+from regionmill.evaluation.stores import measure_shard
 from regionmill.regions.bits import pack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
-from regionmill.storage.sources import open_source
 from regionmill.storage.truth import open_truth
-from tests.datasets import SIZE, file_bytes, put, rle, tight_box, write_coco, write_voc
-from tests.helpers import GridProposer, scene
-from tests.stores import store_from, store_of
+from tests.datasets import SIZE, edit_json, put, rle, tight_box, write_coco, write_voc
+from tests.helpers import scene
+from tests.stores import store_of
 
 KEYS = ["s0", "s1", "s2", "s3"]
 
@@ -124,28 +124,12 @@ def test_sizes_are_cocos(tmp_path):
     assert [by_size[size]["objects"] for size in ("small", "medium", "large")] == [1, 2, 1]
 
 
-def test_the_order_of_the_reduction_changes_nothing(voc):
+def test_the_order_of_the_reduction_changes_nothing(voc, tmp_path):
+    store = store_of(tmp_path, PROPOSALS, KEYS, shard_size=1)
     truth = open_truth(voc)
-    a, b, c, d = (recall.measure(KEYS[i], truth.label(i), PROPOSALS[i]) for i in range(4))
+    a, b, c, d = (measure_shard(store, i, [truth.label(i)], False) for i in range(4))
     left, tree = a + b + c + d, (d + b) + (recall.Tally() + c + a)
     assert (left.as_dict(), left.worst) == (tree.as_dict(), tree.worst)
-
-
-@pytest.mark.parametrize("exif", [2, 3, 6, 7])
-def test_an_upright_store_is_turned_to_the_truths_frame(tmp_path, exif):
-    put(tmp_path / "images/a.png", file_bytes(scene(0, SIZE)[0], orientation=exif))
-    corner = np.zeros(SIZE, np.uint8)
-    corner[:12, :16] = 1
-    put(tmp_path / "masks/a.png", corner)
-
-    class CornerFirst(GridProposer):
-        def __call__(self, pixels):
-            label_map = LabelMap.stretched(corner, SIZE).turned(exif)
-            return Proposals(label_map, pack(np.array([[False, True]])), [1])
-
-    made = store_from(tmp_path / "store", open_source(tmp_path / "images"), CornerFirst())
-    figures = regionmill.evaluate(made, tmp_path / "masks")
-    assert figures["mask"]["all"]["abo"] == figures["box"]["all"]["abo"] == 1
 
 
 def test_a_mask_of_another_size_is_refused(store, tmp_path):
@@ -154,7 +138,7 @@ def test_a_mask_of_another_size_is_refused(store, tmp_path):
         regionmill.evaluate(store, tmp_path)
 
 
-@pytest.mark.parametrize("ids", [KEYS, [f"x/{key}.jpg" for key in KEYS], range(4)])
+@pytest.mark.parametrize("ids", [KEYS, [f"x/{key}.jpg" for key in KEYS]])
 def test_results_in_any_order_score_as_the_store_does(store, voc, tmp_path, monkeypatch, ids):
     monkeypatch.setattr(evaluate_results, "BATCH", 1100)
     entries = results(ids)
@@ -213,13 +197,17 @@ ENTRY = {"image_id": "s0", "score": 1, "segmentation": rle(np.ones(SIZE))}
         (json.dumps([ENTRY]).encode("utf-16"), "not UTF-8"),
         ([1], "a result is malformed"),
         ([{"score": 1}], "a result has no 'image_id'"),
-        ([ENTRY, {"image_id": "s0", "bbox": [0, 0, 1, 1]}], "has no 'segmentation'"),
-        ([ENTRY | {"segmentation": rle(np.ones((5, 6)))}], "size is 6x5"),
+        ([ENTRY, {"image_id": "s0"}], "neither a segmentation nor a bbox"),
+        ([ENTRY | {"segmentation": {"size": SIZE, "counts": "0o"}}], "does not add up"),
+        ([ENTRY | {"score": "high"}], "a result is malformed"),
+        ("[" * 60_000 + "]" * 60_000, "nested over 64 levels"),
+        ('{"a":' * 20_000 + "1" + "}" * 20_000, "nested over 64 levels"),
+        ([ENTRY | {"segmentation": rle(np.ones((5, 6)))}], "s0 of the results is 6x5"),
         ([ENTRY | {"image_id": "zebra"}], "matches no image"),
-        ([ENTRY | {"image_id": 77}], "neither names nor positions"),
-        ([ENTRY | {"image_id": 0}], "give the --split"),
+        ([ENTRY | {"image_id": 77}], "do not say which images"),
+        ([ENTRY | {"image_id": 0}], "do not say which images"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_bad_results(voc, tmp_path, content, cause):
     with pytest.raises(RegionmillError, match=cause):
@@ -236,3 +224,101 @@ def test_the_command_prints_a_table_or_json(store, voc, capsys):
     assert "images without truth, left out: 1" in text
     assert f"{figures['mask']['100']['abo']:.3f}" in text
     assert "disc" in text
+    assert "mask AR by size" in text
+    assert f"{figures['detection']['mask']['ap50']:.3f}" in text
+
+
+def test_brackets_in_names_and_masks_are_no_nesting(voc, tmp_path):
+    entry = ENTRY | {"note": '\\"' + "[" * 70_000}
+    assert regionmill.evaluate(put(tmp_path / "a.json", [entry]), voc)["mask"]["10"]["abo"] > 0
+
+
+@pytest.mark.parametrize("filters", [{"top_k": 7}, {"min_area": 900, "box_nms": 0.9}])
+def test_filters_score_what_they_keep(store, voc, tmp_path, filters):
+    kept = store_of(tmp_path, [one.filter(**filters) for one in PROPOSALS], KEYS)
+    figures = regionmill.evaluate(store, voc, **filters)
+    assert figures == regionmill.evaluate(kept, voc)
+    assert figures["proposals_per_image"] < 300
+
+
+def test_objects_are_scored_by_their_confidences(voc, tmp_path, capsys):
+    def exact(index):
+        instances = scene(index, SIZE)[1]
+        members = np.array([[1, 1, 1], [0, 1, 0], [0, 0, 1]], bool)
+        label_map, sureness = LabelMap.stretched(instances, SIZE), [0.01, 0.99, 0.98]
+        return Proposals(label_map, pack(members), [3, 2, 1], sureness, sureness)
+
+    made = store_of(tmp_path, [exact(index) for index in range(4)], KEYS)
+    assert regionmill.evaluate(made, voc)["detection"]["mask"]["f1"] == pytest.approx(0.8)
+    assert main(["evaluate", made.url, "--truth", str(voc), "--objects", "--json"]) == 0
+    assert set(json.loads(capsys.readouterr().out)["detection"]["mask"].values()) == {1}
+
+
+def test_results_take_top_k_and_refuse_the_other_filters(store, voc, tmp_path):
+    path = put(tmp_path / "results.json", results(KEYS)[::-1])
+    assert regionmill.evaluate(path, voc, top_k=7) == regionmill.evaluate(store, voc, top_k=7)
+    with pytest.raises(RegionmillError, match="objects cannot filter"):
+        regionmill.evaluate(path, voc, objects=True)
+
+
+def test_no_figure_depends_on_which_entry_comes_first(tmp_path):
+    truth, entries = write_coco(tmp_path), results(["s0.jpg", 80, "70"])
+    entries.append({"image_id": 60, "bbox": [1, 1, 9, 9], "score": 0.3})
+    forward = regionmill.evaluate(put(tmp_path / "a.json", entries), truth)
+    assert forward == regionmill.evaluate(put(tmp_path / "b.json", entries[::-1]), truth)
+    assert forward["mask"]["10"] == brute_force("mask", 10, range(3), void_rows=0, missed=2)
+    assert forward["results_without_masks"] == 1
+
+
+def test_text_that_is_one_images_id_and_anothers_name_is_refused(tmp_path):
+    truth = edit_json(write_coco(tmp_path), lambda c: c["images"][0].update(file_name="80.jpg"))
+    with pytest.raises(RegionmillError, match=r"'80' could be the id of s1\.jpg or 80\.jpg"):
+        regionmill.evaluate(put(tmp_path / "a.json", results(["80"])), truth)
+
+
+@pytest.mark.parametrize("export_format", ["coco", "coco-dataset", "sa1b"])
+@pytest.mark.parametrize("coco_truth", [False, True])
+def test_an_export_of_an_unsorted_subset_scores_as_its_store(
+    voc, tmp_path, export_format, coco_truth
+):
+    truth = write_coco(tmp_path / "coco") if coco_truth else voc
+    outcomes = [PROPOSALS[3], "truncated file", PROPOSALS[0], PROPOSALS[1]]
+    made = store_of(tmp_path / "store", outcomes, ["s3.jpg", "s1.jpg", "s0.jpg", "other.jpg"])
+    out = tmp_path / ("masks" if export_format == "sa1b" else "out.json")
+    regionmill.export(made, out, export_format, progress=False)
+    assert regionmill.evaluate(out, truth) == regionmill.evaluate(made, truth)
+
+
+@pytest.mark.parametrize("with_image", [True, False])
+def test_sams_files_are_results_ranked_by_predicted_iou(store, voc, tmp_path, with_image):
+    for key, proposals in zip(KEYS, PROPOSALS, strict=True):
+        masks = [
+            {"segmentation": mask, "predicted_iou": score, "bbox": [0, 0, 1, 1]}
+            for mask, score in zip(proposals.rles(), proposals.scores.tolist(), strict=True)
+        ][::-1]
+        image = {"image_id": 1, "file_name": f"{key}.jpg"}
+        put(
+            tmp_path / f"{key}.json",
+            {"image": image, "annotations": masks} if with_image else masks,
+        )
+    assert regionmill.evaluate(tmp_path, voc) == regionmill.evaluate(store, voc)
+
+
+def test_blocks_of_objects_and_of_results_change_nothing(store, voc, tmp_path, monkeypatch):
+    whole = regionmill.evaluate(store, voc)
+    monkeypatch.setattr("regionmill.evaluation.pairs._BLOCK_CELLS", 100)
+    assert regionmill.evaluate(store, voc) == whole
+    assert regionmill.evaluate(put(tmp_path / "results.json", results(KEYS)), voc) == whole
+
+
+def test_a_split_that_does_not_apply_is_refused(store, voc, tmp_path):
+    for truth in (voc / "SegmentationObject", write_coco(tmp_path), voc):
+        with pytest.raises(RegionmillError, match="nonsense"):
+            regionmill.evaluate(store, truth, split="nonsense")
+
+
+def test_a_dask_client_gives_the_same_figures(store, voc):
+    from distributed import Client
+
+    with Client(processes=False, n_workers=1, dashboard_address=None, protocol="inproc") as client:
+        assert regionmill.evaluate(store, voc, client=client) == regionmill.evaluate(store, voc)

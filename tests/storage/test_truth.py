@@ -138,8 +138,7 @@ def test_coco_has_no_crowds_and_may_be_boxes_only(tmp_path):
     assert np.array_equal(objects.masks(), MASKS)
     assert (objects.classes, objects.boxes.tolist()) == (CLASSES, BOXES)
     edit_json(path, lambda c: c["annotations"][0].pop("segmentation"))
-    with pytest.raises(RegionmillError, match="1 of 8 annotations have no segmentation"):
-        open_truth(path)
+    assert first(path).has_mask.tolist() == [False, True]
     edit_json(path, lambda c: [entry.update(segmentation=[]) for entry in c["annotations"]])
     assert not open_truth(path).has_masks
     assert (first(path).patches, first(path).boxes.tolist()) == (None, BOXES)
@@ -155,7 +154,7 @@ def test_every_form_of_segmentation_agrees_with_pycocotools(seed):
     changes = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
     plain = {"size": size, "counts": np.diff([0, *changes, mask.size]).tolist()}
     for segmentation in ([*polygons, [1, 1, 2, 2]], rle(mask), plain):
-        patch = coco_masks.as_patch(coco_masks.as_rle(segmentation, size))
+        patch = coco_masks.as_patch(segmentation, size)
         left, top, right, bottom = patch.box
         assert np.array_equal(patch.pixels, mask[top:bottom, left:right])
         assert patch.area == mask.sum()
@@ -206,9 +205,9 @@ def test_names_match_without_extension_or_leading_folders():
     ("names", "keys", "cause"),
     [
         (
-            ["a_mask"],
+            ["b"],
             ["a.jpg"],
-            "matches no image: it has names like a_mask, the images like a.jpg",
+            "matches no image: it has names like b, the images like a.jpg",
         ),
         (["a"], ["x/a.jpg", "y/a.jpg"], "a could be the truth of both x/a.jpg and y/a.jpg"),
         (["x/a", "y/a"], ["a.jpg"], "both x/a and y/a could be the truth of a.jpg"),
@@ -230,9 +229,8 @@ def test_a_mask_of_another_size_is_found_before_the_work(tmp_path):
 
 def test_boxes_drawn_on_a_smaller_copy_are_scaled(tmp_path):
     objects = first(put(tmp_path / "a.xml", CLEAN).parent)
-    assert objects.fitted("a", (96, 128), 1)[0].boxes.tolist() == [[8, 10, 40, 60]]
-    with pytest.raises(RegionmillError, match="size"):
-        objects.fitted("a", (96, 64), 1)
+    assert objects.fitted((96, 128)).boxes.tolist() == [[8, 10, 40, 60]]
+    assert objects.fitted((96, 64)) is None
 
 
 def test_labelled_pairs_pixels_with_objects_in_one_frame(tmp_path):

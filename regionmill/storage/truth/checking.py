@@ -9,7 +9,7 @@ import numpy as np
 
 from regionmill.storage import files, images
 from regionmill.storage.sources import Source
-from regionmill.storage.truth.listing import Truth
+from regionmill.storage.truth.index import Truth
 
 # Images, spread over the source, that take a few seconds. The rest are checked as they are scored.
 SIZES_CHECKED, SIZES_CHECKED_REMOTELY, LOADED_WHOLE = 20_000, 1000, 200
@@ -28,7 +28,7 @@ def check(truth: Truth, indices: np.ndarray, source: Source) -> None:
             stated = images.size_in_header(source.read(position, images.HEADER_BYTES))
             if stated is None or stated != label.size():
                 size, exif = images.stored_frame(source.read(position))
-                label.load().fitted(source.keys[position], size, exif)
+                label.placements(source.keys[position], size, exif)
 
     for position in spread(LOADED_WHOLE if local else LOADED_WHOLE // 10):
         truth.label(indices[position]).load()

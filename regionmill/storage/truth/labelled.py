@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from regionmill.storage import files, images
+from regionmill.regions.exif import Orientation
+from regionmill.storage import files, images, voc
 from regionmill.storage.files import Location
 from regionmill.storage.sources import Source, open_source
 from regionmill.storage.truth.labels import Label
-from regionmill.storage.truth.listing import open_truth
+from regionmill.storage.truth.listing import holds_sa1b, open_truth
 from regionmill.storage.truth.matching import match
 from regionmill.storage.truth.objects import Objects
 
+_SAMPLED = 500  # images that are asked which frame their labels are in
+
 
 class Example(NamedTuple):
+    """An image with those of its objects that have masks."""
+
     key: str
     pixels: np.ndarray  # uint8 (H, W, 3), in the same frame as the objects
     objects: Objects
@@ -46,10 +54,30 @@ class Labelled:
                 pixels, exif = images.decode(self.source.read(position), "stored")
         except images.BadImage as error:
             raise files.refusal(url, error) from None
-        objects, orientation = label.load().fitted(key, (pixels.shape[0], pixels.shape[1]), exif)
-        if orientation == "upright":
+        placements = label.placements(key, (pixels.shape[0], pixels.shape[1]), exif)
+        frame = next(iter(placements)) if len(placements) == 1 else self._usual_frame
+        if frame == "upright":
             pixels = images.turn_upright(pixels, exif)
-        return Example(key, pixels, objects)
+        objects = placements[frame]
+        return Example(key, pixels, objects.subset(objects.has_mask))
+
+    @cached_property
+    def _usual_frame(self) -> str:
+        """The frame of the labels on those turned photos whose size tells it."""
+        shown = set()
+        for position, label in self.labels[:: -(-len(self) // _SAMPLED)]:
+            with suppress(OSError, images.BadImage):
+                size, exif = images.stored_frame(self.source.read(position))
+                if exif != 1:
+                    frames = list(label.placements(self.source.keys[position], size, exif))
+                    shown.update(frames if len(frames) == 1 else [])
+        if len(shown) == 1:
+            return shown.pop()
+        logging.getLogger(__name__).warning(
+            "Labels on photos that are turned by half or mirrored are taken to fit the stored "
+            "pixels. If they were drawn upright, give --truth-orientation upright."
+        )
+        return "stored"
 
 
 def labelled(
@@ -58,13 +86,57 @@ def labelled(
     *,
     split: str | None = None,
     images: Location | None = None,
+    keep_crowds: bool = False,
+    truth_orientation: Orientation | None = None,
 ) -> Labelled:
-    """The images of a source that have masks. A VOC root or a COCO file is its own truth."""
-    listed = open_source(source, split=split, images=images)
-    if truth is None and not listed.origin.annotated:
+    """Pair the images of a source with their masks.
+
+    Parameters
+    ----------
+    source : path or URL
+        The images, as for `regionmill.run`.
+    truth : path or URL, optional
+        Their masks. A VOC root, a COCO file, and a folder that has SA-1B's files beside its
+        images are their own truth.
+    split : str, optional
+        Which of a VOC root's images.
+    images : path or URL, optional
+        The folder of a COCO file's, VOC root's or list's images, if it is not the usual one.
+    keep_crowds, truth_orientation
+        As for `regionmill.evaluate`.
+
+    Returns
+    -------
+    Labelled
+        A sequence of `(key, pixels, objects)`, for the images that have labels.
+
+    Raises
+    ------
+    RegionmillError
+        If the truth has no masks or matches no image, or the split does not apply.
+
+    Examples
+    --------
+    >>> key, pixels, objects = labelled("photos", "masks")[0]
+    >>> masks = objects.masks()  # bool (n, H, W)
+    """
+    truth_location = source if truth is None else truth
+    source_split, truth_split = voc.share_split(split, source, truth_location)
+    listed = open_source(source, split=source_split, images=images)
+    if truth is None and not listed.origin.annotated and not _has_sa1b_files(source):
         raise files.refusal(os.fspath(source), "is no VOC root or COCO file, so name its truth")
-    opened = open_truth(source if truth is None else truth, split=split)
+    opened = open_truth(
+        truth_location,
+        split=truth_split,
+        keep_crowds=keep_crowds,
+        truth_orientation=truth_orientation,
+    )
     if not opened.has_masks:
         raise files.refusal(opened.url, "has boxes only, and training needs masks")
     labels = match(opened, listed.keys).labels(0, len(listed))
     return Labelled(listed, [(i, label) for i, label in enumerate(labels) if label is not None])
+
+
+def _has_sa1b_files(source: Location) -> bool:
+    url = files.normalize(source)
+    return files.is_folder(url) and holds_sa1b(url, files.walk(url, {".json"}))

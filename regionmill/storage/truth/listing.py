@@ -2,103 +2,201 @@
 
 from __future__ import annotations
 
-import os
+import posixpath
+import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from regionmill.storage import coco, files, voc
-from regionmill.storage.truth.labels import UNNAMED, CocoLabel, Label, MaskLabel, XmlLabel
+from regionmill.errors import RegionmillError
+from regionmill.regions.exif import ORIENTATIONS, Orientation
+from regionmill.storage import files, images, sa1b, voc
+from regionmill.storage.exports import index as export_index
+from regionmill.storage.files import Location
+from regionmill.storage.truth import mask_files
+from regionmill.storage.truth.coco_labels import Sa1bLabel
+from regionmill.storage.truth.coco_listing import list_coco
+from regionmill.storage.truth.index import Truth
+from regionmill.storage.truth.labels import Label, MaskLabel, XmlLabel
+
+# How many files, spread over a set, are read to learn what holds for all of it.
+_SAMPLED_MASKS, _SAMPLED_XMLS, _SAMPLED_XMLS_REMOTELY = 12, 200, 20
+_OTHER_MASK_EXTENSIONS = (".tif", ".tiff", ".bmp")
+_MASK_SUFFIX = re.compile(
+    r"[-_. ](masks?|seg|segmentation|labels?|instances?|gt)$", flags=re.IGNORECASE
+)
 
 
-@dataclass(frozen=True, eq=False)
-class Truth:
-    """An index of labelled images. It stays on the client, and workers get `Label`s."""
+def open_truth(
+    location: Location,
+    *,
+    split: str | None = None,
+    keep_crowds: bool = False,
+    truth_orientation: Orientation | None = None,
+) -> Truth:
+    """Index the truth at a path or URL.
 
-    url: str
-    has_masks: bool
-    names: list[str]  # what each image is called: COCO's file_name, or a path without extension
-    label: Callable[[int], Label]  # by position in `names`
-    ids: list[coco.Id] | None = None  # COCO's image ids
-    category_id: int = 1  # one that COCOeval will not drop
-    places: list[str] | None = None  # the images in a source's order, where the truth knows it
+    Parameters
+    ----------
+    location : path or URL
+        A VOC root, a COCO file, or a folder of masks, of SA-1B's files or of XML boxes.
+    split : str, optional
+        Which of a VOC root's images.
+    keep_crowds : bool
+        Count annotations that are marked `iscrowd` as objects.
+    truth_orientation : {"upright", "stored"}, optional
+        The frame in which the labels were drawn, for photos whose size cannot tell.
 
-
-def open_truth(location: str | os.PathLike[str], *, split: str | None = None) -> Truth:
-    """Index the truth at a path or URL. `split` chooses among a VOC root's images."""
+    Raises
+    ------
+    RegionmillError
+        If there is no truth, it is malformed, or the split does not apply to it.
+    """
+    if truth_orientation not in (None, *ORIENTATIONS):
+        raise RegionmillError(f"truth_orientation is upright or stored, not {truth_orientation!r}")
     url = files.normalize(location)
-    if files.is_folder(url):
-        truth = _voc(url, split) if voc.is_root(url) else _folder(url)
+    is_folder = files.is_folder(url)
+    if is_folder and voc.has_labels(url):
+        truth = _voc(url, split)
+    elif split is not None:
+        raise voc.no_splits(split, url)
     else:
-        truth = _coco(url)
+        truth = _folder(url) if is_folder else list_coco(url, keep_crowds)
     if not truth.names:
-        raise files.refusal(url, "no truth found: expected a VOC root, mask PNGs or XML files")
-    return truth
+        expected = "a VOC root, a COCO file, or a folder of masks, of SA-1B's files or of XML"
+        raise files.refusal(url, f"no truth found: expected {expected}")
+    return replace(truth, orientation=truth_orientation or truth.orientation)
 
 
-def _by_stem(folder: str, extension: str) -> dict[str, str]:
+def _by_stem(names: Sequence[str], *extensions: str) -> dict[str, str]:
     """For each such file, its path without the extension, and the extension as it is spelled."""
-    names = files.walk(folder, {extension}) if files.is_folder(folder) else []
-    return {name[: -len(extension)]: sys.intern(name[-len(extension) :]) for name in names}
+    split = (posixpath.splitext(name) for name in names)
+    return {stem: sys.intern(ending) for stem, ending in split if ending.lower() in extensions}
+
+
+def _find(folder: str, extension: str) -> dict[str, str]:
+    return _by_stem(files.walk(folder, {extension}) if files.is_folder(folder) else [], extension)
+
+
+def _sample(folder: str, found: dict[str, str], count: int) -> list[str]:
+    """The URLs of at most `count` files, spread over those found."""
+    step = -(-len(found) // count) or 1
+    return [f"{folder}/{stem}{found[stem]}" for stem in list(found)[::step]]
 
 
 def _voc(root: str, split: str | None) -> Truth:
-    mask_folder, xml_folder = f"{root}/SegmentationObject", f"{root}/Annotations"
-    masks, xmls = _by_stem(mask_folder, ".png"), _by_stem(xml_folder, ".xml")
+    xml_folder = f"{root}/Annotations"
+    xmls = _find(xml_folder, ".xml")
+    # DAVIS has VOC's layout, with masks in place of the XML.
+    for name in voc.MASK_FOLDERS if xmls else (*voc.MASK_FOLDERS, "Annotations"):
+        mask_folder = f"{root}/{name}"
+        if masks := _find(mask_folder, ".png"):
+            break
+    if not (masks or xmls) and files.is_folder(f"{root}/SegmentationClass"):
+        cause = "has masks of classes, which do not tell objects apart, and no SegmentationObject"
+        raise files.refusal(root, f"{cause}; to take each class as one, name the folder of PNGs")
     whole = voc.Split(list(masks or xmls), segmented=True)
     stems, segmented = whole if split is None else voc.read_split(root, split, masks | xmls)
     has_masks = any(stem in masks for stem in stems) if segmented else masks.keys() >= set(stems)
     names = [stem for stem in dict.fromkeys(stems) if stem in (masks if has_masks else xmls)]
+    from_zero = not has_masks and _counts_from_zero(xml_folder, xmls)
+    in_voc_root = mask_folder != xml_folder
 
     def label(index: int) -> Label:
         stem = names[index]
         xml = f"{xml_folder}/{stem}{xmls[stem]}" if stem in xmls else None
         if has_masks or xml is None:
-            return MaskLabel(f"{mask_folder}/{stem}{masks[stem]}", in_voc_root=True, xml=xml)
-        return XmlLabel(xml)
+            return MaskLabel(f"{mask_folder}/{stem}{masks[stem]}", in_voc_root, xml)
+        return XmlLabel(xml, from_zero)
 
-    return Truth(root, has_masks, names, label, places=None if split is None else stems)
+    return Truth(root, has_masks, names, label)
 
 
 def _folder(root: str) -> Truth:
-    # Labelling tools save each XML beside its image, so PNGs beside XML files are not masks.
-    xmls = _by_stem(root, ".xml")
-    extensions, kind = (xmls, XmlLabel) if xmls else (_by_stem(root, ".png"), MaskLabel)
-    names = list(extensions)
+    """XML and JSON files are saved beside their images, so the PNGs beside them are no masks."""
+    found = files.walk(root, {".xml", ".json", ".png", *_OTHER_MASK_EXTENSIONS})
+    if xmls := _by_stem(found, ".xml"):
+        return _xml_folder(root, xmls)
+    json_files = [name for name in found if files.extension(name) == ".json"]
+    if holds_sa1b(root, json_files):
+        return _sa1b_folder(root, json_files)
+    masks = _by_stem(found, ".png") or _by_stem(found, *_OTHER_MASK_EXTENSIONS)
+    if json_files and (not masks or posixpath.splitext(json_files[0])[0] in masks):
+        cause = f"{json_files[0]} is not in SA-1B's form; if it is a COCO file, name it itself"
+        raise files.refusal(root, f"no truth found: {cause}, and else export the labels as COCO")
+    folder, _, stem = next(iter(masks), "").rpartition("/")
+    if folder and stem == "0" and files.is_file(f"{root}/{folder}/metadata.csv"):
+        raise files.refusal(root, "has a PNG for each of SAM's masks; run it with --convert-to-rle")
+    return _mask_folder(root, masks)
+
+
+def _xml_folder(root: str, xmls: dict[str, str]) -> Truth:
+    names, from_zero = list(xmls), _counts_from_zero(root, xmls)
 
     def label(index: int) -> Label:
-        return kind(f"{root}/{names[index]}{extensions[names[index]]}")
+        return XmlLabel(f"{root}/{names[index]}{xmls[names[index]]}", from_zero)
 
-    return Truth(root, not xmls, names, label, places=names)
+    return Truth(root, False, names, label)
 
 
-def _coco(url: str) -> Truth:
-    images, annotations, categories = coco.read_dataset(url)
-    if not annotations:
-        raise files.refusal(url, 'no truth found: it has no "annotations"')
-    by_image: dict[coco.Id, list[dict[str, Any]]] = {image.id: [] for image in images}
-    with coco.naming_bad_fields(url, "an annotation"):
-        objects = [entry for entry in annotations if not coco.is_set(entry, "iscrowd")]
-        for entry in objects:
-            image_id = coco.as_id(entry["image_id"])
-            entry["category_id"] = coco.as_id(entry.get("category_id", UNNAMED))
-            if image_id in by_image:  # subsets are often made by cutting the list of images alone
-                by_image[image_id].append(entry)
-    matched = [entry for listed in by_image.values() for entry in listed]
-    if objects and not matched:
-        raise files.refusal(url, "no annotation has the image_id of one of its images")
-    unmasked = [entry for entry in matched if not entry.get("segmentation")]
-    has_masks = not unmasked
-    if 0 < len(unmasked) < len(matched):
-        cause = f"{len(unmasked):,} of {len(matched):,} annotations have no segmentation"
-        example = f"such as one of the image {unmasked[0]['image_id']}"
-        raise files.refusal(url, f"{cause}, {example}; give one to all, or to none")
+def _counts_from_zero(folder: str, xmls: dict[str, str]) -> bool:
+    """One tool wrote the whole set, so one file that counts from 0 shows that all do."""
+    count = _SAMPLED_XMLS if files.is_local(folder) else _SAMPLED_XMLS_REMOTELY
+    for url in _sample(folder, xmls, count):
+        with suppress(RegionmillError):  # a bad file gets its error when it is loaded
+            if voc.read_xml(url).counts_from_zero:
+                return True
+    return False
+
+
+def _mask_folder(root: str, masks: dict[str, str]) -> Truth:
+    images_of = {stem: _MASK_SUFFIX.sub("", stem) for stem in masks if _MASK_SUFFIX.search(stem)}
+    if 3 * len(images_of) >= len(masks) and masks.keys() >= set(images_of.values()):
+        masks = {stem: masks[stem] for stem in images_of}  # a.png beside a_mask.png is its photo
+    names = list(masks)
+    on_white = mask_files.drawn_on_white(_sample(root, masks, _SAMPLED_MASKS))
 
     def label(index: int) -> Label:
-        entries = by_image[images[index].id]
-        classes = tuple(categories.get(e["category_id"], str(e["category_id"])) for e in entries)
-        return CocoLabel(url, images[index], entries, classes, has_masks)
+        return MaskLabel(f"{root}/{names[index]}{masks[names[index]]}", white_background=on_white)
 
-    names, ids = [image.file_name for image in images], [image.id for image in images]
-    return Truth(url, has_masks, names, label, ids, coco.least_category(categories))
+    def alias(stem: str) -> str:
+        short = images_of.get(stem, stem)
+        return stem if short in masks else short
+
+    aliases = [alias(stem) for stem in names] if images_of else None
+    return Truth(root, True, names, label, aliases=aliases)
+
+
+def holds_sa1b(root: str, json_files: list[str]) -> bool:
+    """Whether these files of a folder are in SA-1B's form, as the first or the last one shows."""
+    ends = json_files[:1] + json_files[-1:]
+    for name in ends:
+        with suppress(RegionmillError):
+            sa1b.read(f"{root}/{name}")
+            return True
+    return False
+
+
+def _sa1b_folder(root: str, json_files: list[str]) -> Truth:
+    def stated_name(path: str) -> str:
+        return sa1b.image_name(path, sa1b.read(f"{root}/{path}").image)
+
+    def without_extension(name: str) -> str:
+        return posixpath.splitext(name)[0] if files.extension(name) in images.EXTENSIONS else name
+
+    # Files are named after their images, as a rule, and then they need not be read for it.
+    names = [path[: -len(".json")] for path in json_files]
+    exported = export_index.read(root)
+    if exported is not None:
+        key_of = {row.name: row.key for row in exported.rows}
+        names = [key_of.get(path, name) for path, name in zip(json_files, names, strict=True)]
+    elif without_extension(stated_name(json_files[0])) != without_extension(names[0]):
+        names = [stated_name(path) for path in json_files]
+
+    def label(index: int) -> Label:
+        return Sa1bLabel(f"{root}/{json_files[index]}")
+
+    # SAM reads images with OpenCV, which turns them upright.
+    orientation = "upright" if exported is None else exported.orientation
+    return Truth(root, True, names, label, orientation=orientation)

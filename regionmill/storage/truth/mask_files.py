@@ -1,89 +1,156 @@
-"""Read a mask image as instances."""
+"""Read a picture of masks as instances.
+
+Each colour or id is an object, but for the background, void, and the blends along soft edges.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from regionmill.errors import RegionmillError
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.overlap import Patch
-from regionmill.storage import files, images
+from regionmill.storage import files
+from regionmill.storage.truth import mask_pixels, soft_edges
+from regionmill.storage.truth.mask_pixels import TRANSPARENT, Picture
 
 VOID = 255
-_MAX_IDS = 2**16 - 1
+_MAX_VALUES = 2**16
 _MAX_SPECKS = 32
+_WHITE = 0xFFFFFF
+_VOC_VOID = 0xE0E0C0
+_VIRIDIS_ZERO = 0x440154  # what Matplotlib paints the least value with
 
 
 class Instances(NamedTuple):
     size: tuple[int, int]
-    patches: dict[int, Patch]  # by id, without the background, which is 0
+    patches: dict[int, Patch]  # by id or colour, without the background
     void: np.ndarray | None
 
 
-def read(url: str, *, always_void: bool = False) -> Instances:
+def read(url: str, in_voc_root: bool = False, white_background: bool = False) -> Instances:
+    """Read a mask. `white_background` says that the masks of its folder are drawn on white."""
+    picture = mask_pixels.read(url)
+    values, labels = _number(url, picture.values)
+    if picture.kind in ("grey", "colour") and len(values) > 2:
+        labels = soft_edges.harden(labels, mask_pixels.channels(values, picture.kind))
+    if len(values) > _MAX_SPECKS:
+        _refuse_specks(url, labels)
+    patches = _patches(values, labels)
+
+    if picture.kind == "colour":
+        is_void = _VOC_VOID in patches
+        patches = _in_voc_indices(patches)
+    else:
+        is_void = VOID in patches and _means_void(picture.kind, patches, in_voc_root)
+    void = None
+    if is_void:
+        top, left, pixels = patches.pop(_VOC_VOID if _VOC_VOID in patches else VOID)
+        void = np.zeros(labels.shape, bool)
+        void[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+    background = _background(picture, patches, white_background)
+    objects = {value: patches[value] for value in sorted(patches) if value != background}
+    return Instances((labels.shape[0], labels.shape[1]), objects, void)
+
+
+def read_panoptic(url: str) -> Instances:
+    """Read the PNG of COCO's panoptic set, whose patches go by their segments' ids."""
+    ids = mask_pixels.read_panoptic(url)
+    return Instances((ids.shape[0], ids.shape[1]), _patches(*_number(url, ids)), None)
+
+
+def drawn_on_white(urls: Iterable[str]) -> bool:
+    """Whether white holds most of these masks' borders. One mask alone could be a close-up."""
+    shares = []
+    for url in urls:
+        with suppress(RegionmillError):  # a bad file gets its error when it is loaded
+            values, kind = mask_pixels.read(url)
+            if kind in ("grey", "colour") and values.min() < values.max():
+                shares.append(np.mean(_border(values) == _white(kind)))
+    return bool(shares and np.mean(shares) > 0.75)
+
+
+def _means_void(kind: str, patches: dict[int, Patch], in_voc_root: bool) -> bool:
     """255 is void beside ids that count from 1, and else an object, as in a binary mask."""
-    try:
-        with images.opened(files.read_or_refuse(url)) as image:
-            ids, has_palette = _values(image), image.mode == "P"
-    except images.BadImage as error:
-        raise files.refusal(url, error) from None
-    eight_bit = ids.dtype == np.uint8
-    if not eight_bit and not 0 <= ids.min() <= ids.max() <= _MAX_IDS:
-        ranks = np.unique(np.append(np.maximum(ids, 0), 0), return_inverse=True)[1]
-        ids = ranks[:-1].reshape(ids.shape)
-        if ids.max() > _MAX_IDS:
-            raise files.refusal(url, f"not a mask of instances: it has over {_MAX_IDS:,} values")
-    boxes, void = _boxes(ids), None
-    if eight_bit and VOID in boxes:
-        if not (always_void or has_palette) and _has_soft_edges(ids, boxes):
-            ids = (ids >= 128).astype(np.uint8)
-            boxes = _boxes(ids)
-        elif always_void or (
-            len(boxes) > 1 and VOID - 1 not in boxes and (has_palette or 1 in boxes)
-        ):
-            void = ids == VOID
-            del boxes[VOID]
-    if len(boxes) > _MAX_SPECKS:
-        solid = np.count_nonzero(np.bincount(ids[_flat(ids)])[1:])
-        if len(boxes) - solid > max(int(solid), _MAX_SPECKS):
-            cause = f"most of its {len(boxes):,} values are specks, as in a photo or a blurred mask"
-            raise files.refusal(url, f"not a mask of instances: {cause}")
-    patches = {i: Patch(y0, x0, ids[y0:y1, x0:x1] == i) for i, (x0, y0, x1, y1) in boxes.items()}
-    return Instances((ids.shape[0], ids.shape[1]), patches, void)
-
-
-def _values(image: Image.Image) -> np.ndarray:
-    if image.mode == "1":
-        return np.asarray(image).astype(np.uint8)
-    if len(image.getbands()) == 1:
-        values = np.asarray(image)
-        return values if values.dtype == np.uint8 else values.astype(np.int32)
-    red, green, blue, alpha = np.moveaxis(np.asarray(image.convert("RGBA")), 2, 0)
-    if (red == green).all() and (red == blue).all():
-        if alpha.min() < alpha.max() and red.min() == red.max():  # drawn in alpha alone
-            return alpha.copy()
-        return np.where(alpha > 0, red, 0)
-    return np.where(alpha > 0, red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue, 0)
-
-
-def _boxes(ids: np.ndarray) -> dict[int, list[int]]:
-    label_map = LabelMap.stretched(ids, (ids.shape[0], ids.shape[1]))
-    present = np.flatnonzero(label_map.areas[1:]) + 1
-    return dict(zip(present.tolist(), label_map.boxes[present].tolist(), strict=True))
-
-
-def _has_soft_edges(ids: np.ndarray, boxes: dict[int, list[int]]) -> bool:
-    """Whether the greys of a 0/255 mask are anti-aliasing: instances are flat, and blur is not."""
-    if not any(128 <= value < VOID for value in boxes):
+    if kind == "ids":
         return False
-    grey = (ids > 0) & (ids < VOID)
-    return bool(np.count_nonzero(_flat(ids) & grey) < 0.3 * np.count_nonzero(grey))
+    if in_voc_root:
+        return True
+    has_others = len(patches.keys() - {TRANSPARENT, 0, VOID}) > 0
+    return has_others and VOID - 1 not in patches and (kind == "palette" or 1 in patches)
 
 
-def _flat(ids: np.ndarray) -> np.ndarray:
-    """The pixels that equal their neighbours below and to the right."""
-    flat = np.zeros(ids.shape, bool)
-    flat[:-1, :-1] = (ids[:-1, :-1] == ids[1:, :-1]) & (ids[:-1, :-1] == ids[:-1, 1:])
-    return flat
+def _background(picture: Picture, present: Iterable[int], white_background: bool) -> int | None:
+    """The value that is no object. A picture that is divided into regions has none."""
+    values, white = set(present), _white(picture.kind)
+    if TRANSPARENT in values:
+        return TRANSPARENT
+    if white_background and white in values:
+        return white
+    if 0 in values or picture.kind in ("palette", "ids"):
+        return 0
+    if picture.kind == "colour" and _VIRIDIS_ZERO in values:
+        return _VIRIDIS_ZERO
+    on_border, counts = np.unique(_border(picture.values), return_counts=True)
+    commonest = int(on_border[counts.argmax()])
+    surrounds = len(values) > 1 and counts.max() > counts.sum() / 2
+    return commonest if surrounds and (picture.kind == "colour" or commonest == white) else None
+
+
+def _in_voc_indices(patches: dict[int, Patch]) -> dict[int, Patch]:
+    """Patches by their colours' indices in VOC's palette, if it has them all; else as they are."""
+    indices = _voc_indices()
+    if 0 not in patches or not patches.keys() <= indices.keys():
+        return patches
+    return {indices[colour]: patch for colour, patch in patches.items()}
+
+
+@cache
+def _voc_indices() -> dict[int, int]:
+    """VOC's palette deals an index's bits out to red, green and blue, from their highest down."""
+
+    def colour(index: int) -> int:
+        return sum((index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3) for bit in range(8))
+
+    return {colour(index): index for index in range(256)}
+
+
+def _white(kind: str) -> int | None:
+    return {"grey": 255, "colour": _WHITE}.get(kind)
+
+
+def _border(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+
+
+def _number(url: str, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, sorted, and each pixel's index among them as uint16 (H, W)."""
+    flat = pixels.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)  # runs are fewer to sort
+    values, indices = np.unique(flat[starts], return_inverse=True)
+    if len(values) > _MAX_VALUES:
+        raise files.refusal(url, f"not a mask of instances: it has over {_MAX_VALUES:,} values")
+    labels = np.repeat(indices.astype(np.uint16), np.diff(starts, append=len(flat)))
+    return values.astype(np.int64), labels.reshape(pixels.shape)
+
+
+def _patches(values: np.ndarray, labels: np.ndarray) -> dict[int, Patch]:
+    label_map = LabelMap.stretched(labels, (labels.shape[0], labels.shape[1]))
+    patches = {}
+    for label in np.flatnonzero(label_map.areas).tolist():
+        x0, y0, x1, y1 = label_map.boxes[label].tolist()
+        patches[int(values[label])] = Patch(y0, x0, labels[y0:y1, x0:x1] == label)
+    return patches
+
+
+def _refuse_specks(url: str, labels: np.ndarray) -> None:
+    count = np.count_nonzero(np.bincount(labels.ravel()))
+    solid = np.count_nonzero(np.bincount(labels[soft_edges.flat_pixels(labels)]))
+    if count - solid > max(int(solid), _MAX_SPECKS):
+        cause = f"most of its {count:,} values are specks, as in a photo or a blurred mask"
+        raise files.refusal(url, f"not a mask of instances: {cause}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,18 +13,22 @@ import numpy as np
 from regionmill.storage import files, images
 from regionmill.storage.sources import Source
 from regionmill.storage.truth import checking
+from regionmill.storage.truth.index import Truth
 from regionmill.storage.truth.labels import Label
-from regionmill.storage.truth.listing import Truth
+
+_ARCHIVE = re.compile(r"\.(?:tar|zip|parquet)/")
 
 
 @dataclass(frozen=True, eq=False)
 class Matching:
+    """Which of the truth's labelled images each image of a source is."""
+
     truth: Truth
     indices: np.ndarray  # for each image, its position in the truth, or -1
 
     @property
     def truth_without_images(self) -> int:
-        return len(self.truth.names) - int(np.count_nonzero(self.indices >= 0))
+        return len(self.truth.names) - _count_matched(self.indices)
 
     def labels(self, start: int, stop: int) -> list[Label | None]:
         """What a worker needs to score the images at these positions."""
@@ -36,15 +42,57 @@ class Matching:
 def match(truth: Truth, keys: Sequence[str]) -> Matching:
     """Pair names that are equal, but for the extension and for leading folders that one lacks.
 
-    Where two images fit one name, the better fit takes it, and a tie is refused.
+    Where two images fit one name, the better fit takes it. If no image fits a COCO file, which
+    may name the folders of the machine that wrote it, its file names alone are tried.
+
+    Raises
+    ------
+    RegionmillError
+        If no image has truth, or if two fit equally well.
     """
-    names = _Names(truth.names)
-    best_fit, owner, rival = np.full((3, len(truth.names)), -1, np.int64)
+    spellings = [truth.names] if truth.aliases is None else [truth.aliases, truth.names]
+    indices = max((_pair(truth.url, names, keys) for names in spellings), key=_count_matched)
+    if not _count_matched(indices) and truth.ids is not None:
+        indices = _pair_by_file_name(truth, keys)
+    if not _count_matched(indices):
+        cause = f"matches no image: it has names like {truth.names[0]}, the images like {keys[0]}"
+        raise files.refusal(truth.url, cause)
+    return Matching(truth, indices)
+
+
+def _count_matched(indices: np.ndarray) -> int:
+    return int(np.count_nonzero(indices >= 0))
+
+
+def _pair_by_file_name(truth: Truth, keys: Sequence[str]) -> np.ndarray:
+    """Pair by the names without their folders, unless those say that these are other splits."""
+    file_names = [name.replace("\\", "/").rpartition("/")[2] for name in truth.names]
+    indices = _pair(truth.url, file_names, keys)
+    matched = np.flatnonzero(indices >= 0).tolist()
+    for position in matched:
+        theirs, ours = _splits_in(truth.names[indices[position]]), _splits_in(keys[position])
+        if theirs and ours and theirs.isdisjoint(ours):
+            return np.full(len(keys), -1)
+    if matched:
+        example = f"{truth.names[indices[matched[0]]]} with {keys[matched[0]]}"
+        message = f"{truth.url}: has other folders, so file names alone are matched: {example}"
+        logging.getLogger(__name__).warning(files.redact(message))
+    return indices
+
+
+def _splits_in(name: str) -> set[str]:
+    return set(re.findall("(?<![a-z])(train|val|test)", "/".join(_parts(name)[:-1]).lower()))
+
+
+def _pair(url: str, truth_names: list[str], keys: Sequence[str]) -> np.ndarray:
+    """For each key, the position of its name, or -1."""
+    names = _Names(truth_names)
+    best_fit, owner, rival = np.full((3, len(truth_names)), -1, np.int64)
     for position, key in enumerate(keys):
         fits = names.fitting(key)
         if len(fits) > 1:
-            one, other = (truth.names[index] for index, _ in fits[:2])
-            raise files.refusal(truth.url, f"both {one} and {other} could be the truth of {key}")
+            one, other = (truth_names[index] for index, _ in fits[:2])
+            raise files.refusal(url, f"both {one} and {other} could be the truth of {key}")
         for index, fit in fits:
             if fit > best_fit[index]:
                 best_fit[index], owner[index], rival[index] = fit, position, -1
@@ -53,14 +101,11 @@ def match(truth: Truth, keys: Sequence[str]) -> Matching:
     if rival.max() >= 0:
         index = int(rival.argmax())
         both = f"{keys[int(owner[index])]} and {keys[int(rival[index])]}"
-        raise files.refusal(truth.url, f"{truth.names[index]} could be the truth of both {both}")
+        raise files.refusal(url, f"{truth_names[index]} could be the truth of both {both}")
     claimed = np.flatnonzero(owner >= 0)
-    if len(claimed) == 0:
-        cause = f"matches no image: it has names like {truth.names[0]}, the images like {keys[0]}"
-        raise files.refusal(truth.url, cause)
     indices = np.full(len(keys), -1, np.int64)
     indices[owner[claimed]] = claimed
-    return Matching(truth, indices)
+    return indices
 
 
 class _Names:
@@ -96,8 +141,9 @@ class _Names:
 
 
 def _parts(name: str) -> list[str]:
-    """A name's folders and stem. A tar counts as the folder that it would unpack to."""
-    name = unicodedata.normalize("NFC", name).replace("\\", "/").replace(".tar/", "/")
+    """A name's folders and stem. An archive counts as the folder that it would unpack to."""
+    name = unicodedata.normalize("NFC", name).replace("\\", "/")
+    name = _ARCHIVE.sub("/", name)
     stem, _, extension = name.rpartition(".")
     name = stem if stem and f".{extension.lower()}" in images.EXTENSIONS else name
     return name.removeprefix("./").split("/")

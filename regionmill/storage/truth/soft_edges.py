@@ -1,0 +1,90 @@
+"""Tell anti-aliasing in a mask from instances, and remove it.
+
+An instance has pixels in flat areas. A blend lies on a slope between two such colours.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+_MIN_CONTRAST = 32  # between drawn colours; values that are closer are ids
+_MAX_COLOURS = 64
+_EDGE_WIDTH = 5  # pixels on each side, within which a blend looks for its two colours
+
+
+def harden(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """Give each blended pixel the most similar solid colour near it, if the mask has soft edges.
+
+    `labels` is uint16 (H, W), and indexes `colours`, which is int (n, channels).
+    """
+    areas = np.bincount(labels.ravel(), minlength=len(colours))
+    flat_shares = np.bincount(labels[flat_pixels(labels)], minlength=len(colours)) / areas
+    if flat_shares.min() >= 0.3:
+        return labels
+    sloped = _on_slope(colours.astype(np.int16)[labels])
+    sloped_shares = np.bincount(labels[sloped], minlength=len(colours)) / areas
+    candidates = np.flatnonzero((flat_shares >= 0.1) & (sloped_shares < 0.5))
+    if not 2 <= len(candidates) <= _MAX_COLOURS * 4:
+        return labels
+
+    solid: list[int] = []
+    for label in candidates[np.argsort(-areas[candidates])].tolist():
+        if _contrasts(colours[[label]], colours[solid]).min(initial=255) >= _MIN_CONTRAST:
+            solid.append(label)
+        elif flat_shares[label] >= 0.3:
+            return labels  # two flat areas of nearly one value: these are ids
+    contrasts = _contrasts(colours, colours[solid]).min(axis=1)
+    blended = (contrasts > 0)[labels]
+    # Resampling also leaves faint ripples, which are on no slope and tell nothing.
+    distinct = (contrasts >= _MIN_CONTRAST // 2)[labels]
+    if not 2 <= len(solid) <= _MAX_COLOURS or not distinct.any() or sloped[distinct].mean() < 0.5:
+        return labels
+    return _snap(labels, colours, sorted(solid), blended)
+
+
+def flat_pixels(labels: np.ndarray) -> np.ndarray:
+    """Bool (H, W): the pixels that equal their neighbours below and to the right."""
+    flat = np.zeros(labels.shape, bool)
+    corner = labels[:-1, :-1]
+    flat[:-1, :-1] = (corner == labels[1:, :-1]) & (corner == labels[:-1, 1:])
+    return flat
+
+
+def _contrasts(colours: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The greatest difference in any channel, for each pair: (colours, others)."""
+    return np.abs(colours[:, None] - others[None]).max(axis=2)
+
+
+def _on_slope(pixels: np.ndarray) -> np.ndarray:
+    """Bool (H, W): the pixels with both a lower and a higher neighbour, in some channel."""
+    import cv2  # slow to import, and most masks never get here
+
+    window = np.ones((3, 3), np.uint8)
+    lowest = cv2.erode(pixels, window).reshape(pixels.shape)
+    highest = cv2.dilate(pixels, window).reshape(pixels.shape)
+    return ((lowest < pixels) & (pixels < highest)).any(axis=2)
+
+
+def _snap(
+    labels: np.ndarray, colours: np.ndarray, solid: list[int], blended: np.ndarray
+) -> np.ndarray:
+    """The hardened labels, or those given if many pixels are far from any solid colour."""
+    import cv2
+
+    window = np.ones((2 * _EDGE_WIDTH + 1,) * 2, np.uint8)
+    own = labels[blended]
+    choices, costs = own.copy(), np.full(len(own), np.inf)
+    near_any = np.zeros(len(own), bool)
+    for label in solid:
+        near = cv2.dilate((labels == label).view(np.uint8), window)[blended] > 0
+        near_any |= near
+        distances = np.linalg.norm(colours - colours[label], axis=1)[own]
+        if len(solid) > 2:  # a blend of two colours may look like a third
+            distances[~near] += 1e4
+        choices[distances <= costs] = label
+        costs = np.minimum(costs, distances)
+    if len(solid) > 2 and near_any.mean() < 0.9:  # as in a photo with some flat areas
+        return labels
+    hardened = labels.copy()
+    hardened[blended] = choices
+    return hardened
