@@ -145,6 +145,8 @@ def _list_paths(
         archive = next(key for key in keys if files.extension(key) in ARCHIVE_KINDS)
         cause = "a list names only images, or only archives of one kind"
         raise files.refusal(name, f"has {archive} among other files; {cause}")
+    if all(origin.url(key) == files.join(origin.root, key) for key in keys):  # all are relative
+        return list_archives(origin.root, list(map(posixpath.normpath, keys)), passed_over, known)
     urls = [files.normalize(origin.url(key)) for key in keys]
     first, last = min(urls).split("/")[:-1], max(urls).split("/")[:-1]  # all share what these do
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))

@@ -132,11 +132,11 @@ def _scan(
         key = f"{prefix}/{name}"
         may_link_to_folder = name in links and not files.extension(name)
         if passed_over.admits(key) or may_link_to_folder:
-            target = _follow(name, links, contents)
-            if target is None:
+            content = _follow(name, links, contents)
+            if content is None:
                 passed_over.add(key, "a link to no file of its tar, or a sparse file")
             elif not may_link_to_folder:
-                spans.append((key, target))
+                spans.append((key, content))
     return spans, labels
 
 
