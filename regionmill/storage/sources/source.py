@@ -23,7 +23,7 @@ class Source:
         The annotations' image ids if they are all integers, and else the positions.
     spans : ndarray of int64, shape (n, 2), optional
         Each image's place in its archive.
-    category_id : int
+    category_id : int or str
         The least of a COCO file's categories.
     stats : FileStats, optional
         Sizes and versions, where they came with the listing. `stat` gives them for any source.
@@ -39,7 +39,7 @@ class Source:
     keys: list[str]
     ids: np.ndarray
     spans: np.ndarray | None = None
-    category_id: int = 1
+    category_id: int | str = 1
     stats: FileStats | None = None
     classes: Classes | None = None
     given_ids: list[int | str] | None = None
