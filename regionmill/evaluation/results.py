@@ -182,6 +182,7 @@ def _objects(label: Label, image: NamedImage, results: list[_Result]) -> dict[st
     if objects.size is None and (polygons := [one.mask for one in results if one.mask]):
         corners = [patch.box[:1:-1] for patch in Targets.of(objects).patches]
         height, width = np.max([coco_masks.reach(polygons), *corners], axis=0).tolist()
+        coco_masks.check_size((height, width))
         objects = objects.sized((height, width))
     return dict.fromkeys(("stored",) if image.exif == 1 else ("stored", "upright"), objects)
 

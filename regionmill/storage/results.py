@@ -15,6 +15,7 @@ from regionmill.storage import coco, files, sa1b
 from regionmill.storage.exports import index
 
 MAX_DEPTH = 64  # of lists and objects in one another; results need five
+_EXPORT_FORMATS = ("coco", "coco-dataset", "sa1b")
 
 
 class NamedImage(NamedTuple):
@@ -82,12 +83,14 @@ class Results:
         found = index.read(url)
         if found is None:
             return None
+        if found.format not in _EXPORT_FORMATS:
+            cause = f"is a {found.format} export: evaluate its store, or an export as coco"
+            raise files.refusal(url, cause)
         if not found.finished:
             raise files.refusal(url, "is an unfinished export; repeat the command that wrote it")
-        self.failed += getattr(found, "failed", ())
-        store_orientation = getattr(found, "store_orientation", "") or found.orientation
+        self.failed += found.failed
         return {
-            row.image_id: NamedImage(row.key, row.exif, row.orientation, store_orientation)
+            row.image_id: NamedImage(row.key, row.exif, row.orientation, found.store_orientation)
             for row in found.rows
         }
 

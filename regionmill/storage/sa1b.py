@@ -19,10 +19,9 @@ class MaskFile(NamedTuple):
 def parse(content: Any) -> MaskFile | None:
     """A file's image and annotations, or None if its content is of another form."""
     if isinstance(content, list):
-        content = {"image": {}, "annotations": content}
-        entries = content["annotations"]
-        if not all(isinstance(entry, dict) and "image_id" not in entry for entry in entries):
-            return None
+        are_masks = all(isinstance(entry, dict) and "segmentation" in entry for entry in content)
+        is_of_one_image = are_masks and not any("image_id" in entry for entry in content)
+        return MaskFile({}, content) if is_of_one_image else None
     if not isinstance(content, dict) or not isinstance(content.get("image"), dict):
         return None
     if not isinstance(content.get("annotations"), list):

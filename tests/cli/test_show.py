@@ -36,6 +36,11 @@ def test_a_stored_proposal_is_drawn_upright_on_its_pixels(folder, key):
     assert picture[60, 270, 0] > 200
 
 
+def test_objects_are_drawn_however_many(folder, capsys):
+    assert main(["show", "out.zarr", "a.png", "--objects", "--min-confidence", "0"]) == 0
+    assert "the top 16 objects" in capsys.readouterr().out
+
+
 def test_an_image_is_proposed_for(folder):
     put(folder / "photo.jpg", file_bytes(scene()[0], "JPEG"))
     cheap = ["--method", "gls", "--superpixels", "fh", "--triplets", "0"]

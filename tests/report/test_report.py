@@ -1,9 +1,11 @@
 import os
+import re
 import shutil
 
 import numpy as np
 import pytest
 
+import regionmill
 from regionmill.cli import main
 from regionmill.report import page, pictures
 from regionmill.storage.sources import open_source
@@ -117,8 +119,39 @@ def test_the_page_is_bounded(tmp_path, monkeypatch):
     assert 50_000 < page.write_report(store.url, tmp_path / "b.html") < 140_000
 
 
+def test_ar_by_size_is_given_for_every_store(made):
+    section = made[1].read_text().partition('<section id="ar">')[2].partition("</section>")[0]
+    names = ["out.zarr", "few.zarr", "out.zarr", "few.zarr", "boxes.json"]
+    assert re.findall(r"</span>([\w.]+)</td>", section) == names
+    figures = regionmill.evaluate(made[0], made[1].parent / "voc")
+    assert f"{figures['by_size']['small']['box']['10']['ar']:.3f}" in section
+
+
+def test_the_filters_choose_what_is_scored_and_shown(made, tmp_path):
+    voc, out = made[1].parent / "voc", tmp_path / "a.html"
+    for flags in (["--objects"], ["--min-area", "100000"]):
+        assert main(["report", made[0].url, "-o", str(out), "--truth", str(voc), *flags]) == 0
+    assert "0 proposals an image" in out.read_text()
+    assert out.read_text().count('"predicted": []') == 4
+
+
+def test_only_an_earlier_report_is_replaced(made, tmp_path, capsys):
+    earlier = shutil.copy(made[1], tmp_path / "a.html")
+    assert main(["report", made[0].url, "-o", str(earlier)]) == 0
+    for text in ("<!doctype html><title>Mine</title><p>regionmill report</p>", ""):
+        other = put(tmp_path / "index.html", text)
+        assert main(["report", made[0].url, "-o", str(other)]) == 2
+        assert other.read_text() == text
+    assert "is no report" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
-    ("flags", "cause"), [(["-o", "notes.txt"], ".html"), (["--compare", "x"], "needs --truth")]
+    ("flags", "cause"),
+    [
+        (["-o", "notes.txt"], ".html"),
+        (["--compare", "x"], "needs --truth"),
+        (["--split", "val"], "needs --truth"),
+    ],
 )
 def test_refusals(made, capsys, flags, cause):
     assert main(["report", made[0].url, *flags]) == 2

@@ -122,7 +122,7 @@ def _folder(root: str) -> Truth:
     if holds_sa1b(root, json_files):
         return _sa1b_folder(root, json_files)
     masks = _by_stem(found, ".png") or _by_stem(found, *_OTHER_MASK_EXTENSIONS)
-    if json_files and (not masks or posixpath.splitext(json_files[0])[0] in masks):
+    if json_files and not masks:
         cause = f"{json_files[0]} is not in SA-1B's form; if it is a COCO file, name it itself"
         raise files.refusal(root, f"no truth found: {cause}, and else export the labels as COCO")
     folder, _, stem = next(iter(masks), "").rpartition("/")
@@ -169,12 +169,11 @@ def _mask_folder(root: str, masks: dict[str, str]) -> Truth:
 
 
 def holds_sa1b(root: str, json_files: list[str]) -> bool:
-    """Whether these files of a folder are in SA-1B's form, as the first or the last one shows."""
-    ends = json_files[:1] + json_files[-1:]
-    for name in ends:
+    """Whether these files of a folder are in SA-1B's form, as one of the first few shows."""
+    for name in json_files[:_SAMPLED_MASKS]:
         with suppress(RegionmillError):
-            sa1b.read(f"{root}/{name}")
-            return True
+            if any(sa1b.read(f"{root}/{name}")):  # an empty list could be anything
+                return True
     return False
 
 

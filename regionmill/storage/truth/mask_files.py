@@ -37,8 +37,9 @@ def read(url: str, in_voc_root: bool = False, white_background: bool = False) ->
     """Read a mask. `white_background` says that the masks of its folder are drawn on white."""
     picture = mask_pixels.read(url)
     values, labels = _number(url, picture.values)
-    if picture.kind in ("grey", "colour") and len(values) > 2:
-        labels = soft_edges.harden(labels, mask_pixels.channels(values, picture.kind))
+    surely_ids = picture.kind == "ids" or (picture.kind == "palette" and in_voc_root)
+    if len(values) > 2 and not surely_ids:
+        labels = soft_edges.harden(labels, picture.colours(values))
     if len(values) > _MAX_SPECKS:
         _refuse_specks(url, labels)
     patches = _patches(values, labels)
@@ -54,7 +55,9 @@ def read(url: str, in_voc_root: bool = False, white_background: bool = False) ->
         void = np.zeros(labels.shape, bool)
         void[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
     background = _background(picture, patches, white_background)
-    objects = {value: patches[value] for value in sorted(patches) if value != background}
+    objects = {
+        value: patches[value] for value in sorted(patches) if value not in (background, TRANSPARENT)
+    }
     return Instances((labels.shape[0], labels.shape[1]), objects, void)
 
 
@@ -69,8 +72,8 @@ def drawn_on_white(urls: Iterable[str]) -> bool:
     shares = []
     for url in urls:
         with suppress(RegionmillError):  # a bad file gets its error when it is loaded
-            values, kind = mask_pixels.read(url)
-            if kind in ("grey", "colour") and values.min() < values.max():
+            values, kind, _ = mask_pixels.read(url)
+            if kind != "palette" and values.min() < values.max():
                 shares.append(np.mean(_border(values) == _white(kind)))
     return bool(shares and np.mean(shares) > 0.75)
 
@@ -79,27 +82,27 @@ def _means_void(kind: str, patches: dict[int, Patch], in_voc_root: bool) -> bool
     """255 is void beside ids that count from 1, and else an object, as in a binary mask."""
     if kind == "ids":
         return False
-    if in_voc_root:
-        return True
     has_others = len(patches.keys() - {TRANSPARENT, 0, VOID}) > 0
+    if in_voc_root:
+        return has_others or kind == "palette"
     return has_others and VOID - 1 not in patches and (kind == "palette" or 1 in patches)
 
 
 def _background(picture: Picture, present: Iterable[int], white_background: bool) -> int | None:
     """The value that is no object. A picture that is divided into regions has none."""
     values, white = set(present), _white(picture.kind)
-    if TRANSPARENT in values:
-        return TRANSPARENT
+    on_border, counts = np.unique(_border(picture.values), return_counts=True)
+    surrounding = int(on_border[counts.argmax()]) if counts.max() > counts.sum() / 2 else None
+    if TRANSPARENT in values:  # black is then a colour to draw with, unless it surrounds others
+        return 0 if surrounding == 0 and len(values) > 2 else TRANSPARENT
     if white_background and white in values:
         return white
-    if 0 in values or picture.kind in ("palette", "ids"):
+    if 0 in values or picture.kind == "palette":
         return 0
-    if picture.kind == "colour" and _VIRIDIS_ZERO in values:
-        return _VIRIDIS_ZERO
-    on_border, counts = np.unique(_border(picture.values), return_counts=True)
-    commonest = int(on_border[counts.argmax()])
-    surrounds = len(values) > 1 and counts.max() > counts.sum() / 2
-    return commonest if surrounds and (picture.kind == "colour" or commonest == white) else None
+    if picture.kind == "colour":
+        usual = (colour for colour in (_VIRIDIS_ZERO, _WHITE) if colour in values)
+        return next(usual, surrounding)
+    return white if surrounding == white and len(values) > 1 else None
 
 
 def _in_voc_indices(patches: dict[int, Patch]) -> dict[int, Patch]:
@@ -121,7 +124,7 @@ def _voc_indices() -> dict[int, int]:
 
 
 def _white(kind: str) -> int | None:
-    return {"grey": 255, "colour": _WHITE}.get(kind)
+    return {"grey": 255, "colour": _WHITE, "ids": 2**16 - 1}.get(kind)
 
 
 def _border(values: np.ndarray) -> np.ndarray:

@@ -22,14 +22,25 @@ class Picture(NamedTuple):
 
     values: np.ndarray  # (H, W), and `TRANSPARENT` where nothing is drawn
     kind: Kind
+    palette: np.ndarray | None = None  # (256, 3)
+
+    def colours(self, values: np.ndarray) -> np.ndarray:
+        """Some of its values (n,) as int (n, channels). Transparency is far from any colour."""
+        if self.palette is not None:
+            return self.palette[values]
+        split = values[:, None] >> (16, 8, 0) & 255 if self.kind == "colour" else values[:, None]
+        return np.where(values[:, None] == TRANSPARENT, -1000, split)
 
 
 def read(url: str) -> Picture:
     """Decode a mask, whatever its channels."""
     data = files.read_or_refuse(url)
     with _opened(url, data) as image:
-        if image.mode == "P" and _has_background_first(image):
-            return Picture(np.asarray(image), "palette")
+        if image.mode == "P":
+            listed = (image.getpalette() or []) + [0] * 768
+            palette = np.reshape(listed[:768], (256, 3))
+            if _has_background_first(image, palette):
+                return Picture(np.asarray(image), "palette", palette)
         if image.mode in ("1", "L"):
             return Picture(np.asarray(image.convert("L")), "grey")
         if image.mode.startswith(("I", "F")):
@@ -46,12 +57,6 @@ def read_panoptic(url: str) -> np.ndarray:
         return _packed(np.asarray(image.convert("RGB"))[:, :, ::-1], bits=8)
 
 
-def channels(values: np.ndarray, kind: Kind) -> np.ndarray:
-    """Greys or colours (n,) as int (n, channels). Transparency is far from any of them."""
-    split = values[:, None] >> (16, 8, 0) & 255 if kind == "colour" else values[:, None]
-    return np.where(values[:, None] == TRANSPARENT, -1000, split)
-
-
 @contextmanager
 def _opened(url: str, data: bytes) -> Iterator[Image.Image]:
     try:
@@ -61,15 +66,14 @@ def _opened(url: str, data: bytes) -> Iterator[Image.Image]:
         raise files.refusal(url, error) from None
 
 
-def _has_background_first(image: Image.Image) -> bool:
+def _has_background_first(image: Image.Image, palette: np.ndarray) -> bool:
     """Whether a palette's indices are ids. One that a compressor made has black at any index."""
-    colours = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
     if "transparency" in image.info:
         return image.info["transparency"] == 0
-    if len(colours) == 0 or not colours[0].any():
+    if not palette[0].any():
         return True
-    used = np.flatnonzero(image.histogram()[: min(len(colours), 255)])
-    black, white = (np.count_nonzero((colours[used] == level).all(axis=1)) for level in (0, 255))
+    used = np.flatnonzero(image.histogram()[:255])
+    black, white = (np.count_nonzero((palette[used] == level).all(axis=1)) for level in (0, 255))
     return black != 1 and white != 1
 
 
@@ -89,7 +93,9 @@ def _from_wide_channels(data: bytes) -> Picture:
     import cv2  # Pillow would keep only the high byte of each channel
 
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    ids = _packed(pixels[:, :, 2::-1], bits=16)
+    rgb = pixels[:, :, 2::-1]
+    is_grey = (rgb == rgb[:, :, :1]).all()
+    ids = rgb[:, :, 0].astype(np.int64) if is_grey else _packed(rgb, bits=16)
     if pixels.shape[2] == 4:
         ids[pixels[:, :, 3] == 0] = TRANSPARENT
     return Picture(ids, "ids")
