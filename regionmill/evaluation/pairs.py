@@ -46,7 +46,8 @@ class Pairs(NamedTuple):
         """Pick them from a block (targets, proposals) of an image's IoUs."""
         best_before = np.zeros_like(ious)
         np.maximum.accumulate(ious[:, :-1], axis=1, out=best_before[:, 1:])
-        rows, columns = np.nonzero((ious > best_before) | (ious >= MIN_MATCH))
+        matters = (ious > best_before) | (ious >= MIN_MATCH)
+        rows, columns = np.divmod(np.flatnonzero(matters), max(ious.shape[1], 1))
         return cls(rows + first_target, columns + first_proposal, ious[rows, columns])
 
     @classmethod

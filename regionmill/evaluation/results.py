@@ -6,12 +6,9 @@ batches, of which only the scores and the few pairs that matter are kept.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,20 +21,11 @@ from regionmill.evaluation.tallies import Tally, counted
 from regionmill.progress import Progress
 from regionmill.regions.overlap import Patch, ious_from_areas
 from regionmill.storage import coco, coco_masks, files
-from regionmill.storage.results import ImageReference, NamedImage, Results
+from regionmill.storage.results import Batch, ImageReference, NamedImage, Results
 from regionmill.storage.truth import Label, Objects, Truth
 from regionmill.storage.truth.result_ids import ResultIds
 
 BATCH = 100_000  # entries held at once
-
-
-class _Result(NamedTuple):
-    """An entry, without the containers that would keep Python's garbage collector busy."""
-
-    score: float
-    box: tuple[float, float, float, float] | None
-    size: tuple[int, int] | None  # that its RLE states
-    mask: Any  # the text of compressed RLE, another form of segmentation, or None
 
 
 @dataclass
@@ -50,22 +38,25 @@ class _ScoredImage:
     pairs: dict[tuple[str, Kind], list[Pairs]] = field(default_factory=lambda: defaultdict(list))
     mask_count: int = 0
 
-    def add(self, results: list[_Result], label: Label) -> None:
-        results = sorted(results, key=lambda result: -result.score)
+    def add(self, batch: Batch, label: Label) -> None:
+        """Score some more of the image's entries."""
+        scores = np.array(batch.scores)
+        order = np.argsort(-scores, kind="stable")
         earlier = sum(map(len, self.scores))
-        for frame, objects in _objects(label, self.image, results).items():
-            for kind, pairs in _pairs(results, objects).items():
+        for frame, objects in _objects(label, self.image, batch).items():
+            for kind, pairs in _pairs(batch, order.tolist(), objects).items():
                 self.pairs[frame, kind].append(pairs._replace(proposals=pairs.proposals + earlier))
             crowds = objects.crowds and replace(objects.crowds, patches=None)
             self.objects[frame] = replace(objects, patches=None, void=None, crowds=crowds)
-        self.scores.append(np.array([result.score for result in results]))
-        self.mask_count += sum(result.mask is not None for result in results)
+        self.scores.append(scores[order])
+        self.mask_count += len(batch.masks)
 
     def tally(
         self, label: Label, kinds: tuple[Kind, ...], skip_difficult: bool, top_k: int | None
     ) -> Tally:
+        """Rank all its entries together, and summarise them."""
         if not self.objects:
-            self.add([], label)
+            self.add(Batch(), label)
         scores = np.concatenate(self.scores)
         order = np.argsort(-scores, kind="stable")
         ranks, kept = np.argsort(order), scores[order[:top_k]]
@@ -107,11 +98,11 @@ def measure_results(
         return index
 
     with Progress("evaluate", unit="results") as progress:
-        for image, batch in _batches(results):
+        for image, batch in results.batches(BATCH):
             if (index := scored_image(image)) is not None:
                 with coco.naming_bad_fields(url, f"a result for the image {truth.names[index]}"):
                     scored[index].add(batch, truth.label(index))
-            progress.update(len(batch))
+            progress.update(len(batch.scores))
     for image in results.indexed or ():
         scored_image(image)
     if not scored:
@@ -140,37 +131,9 @@ def measure_results(
     return Tally.sum(tallies) + counts + counted(images_without_truth=len(unknown))
 
 
-def _batches(results: Results) -> Iterator[tuple[ImageReference, list[_Result]]]:
-    entries = iter(results)
-    while True:
-        by_image = defaultdict(list)
-        with coco.naming_bad_fields(results.url, "a result"):
-            for image, entry in islice(entries, BATCH):
-                by_image[image].append(_result(entry))
-        if not by_image:
-            return
-        yield from by_image.items()
-
-
-def _result(entry: coco.Annotation) -> _Result:
-    score = entry.get("score")
-    score = float((entry.get("predicted_iou") or 0) if score is None else score)
-    if not math.isfinite(score):
-        raise ValueError("its score is not a finite number")
-    box = coco.as_box(entry["bbox"]) if entry.get("bbox") else None
-    mask = entry.get("segmentation")
-    if not coco_masks.has_outline(mask):
-        if box is None and mask is None:
-            raise ValueError("it has neither a segmentation nor a bbox")
-        return _Result(score, box, None, None)
-    size = coco_masks.own_size(mask)
-    is_compressed = size is not None and isinstance(mask["counts"], str)
-    return _Result(score, box, size, mask["counts"] if is_compressed else mask)
-
-
-def _objects(label: Label, image: NamedImage, results: list[_Result]) -> dict[str, Objects]:
+def _objects(label: Label, image: NamedImage, batch: Batch) -> dict[str, Objects]:
     """The image's objects as they lie on its results, for each frame that they may be in."""
-    sizes = sorted({result.size for result in results if result.size})
+    sizes = sorted(batch.sizes)
     if len(sizes) > 1:
         raise ValueError(f"its masks have both the sizes {sizes[0][::-1]} and {sizes[1][::-1]}")
     if sizes:
@@ -179,25 +142,27 @@ def _objects(label: Label, image: NamedImage, results: list[_Result]) -> dict[st
         return objects_by_frame(label, key, sizes[0], image.exif, image.orientation)
     # Without a size, the results can only be taken to be in the frame of the labels.
     objects = label.load()
-    if objects.size is None and (polygons := [one.mask for one in results if one.mask]):
-        corners = [patch.box[:1:-1] for patch in Targets.of(objects).patches]
-        height, width = np.max([coco_masks.reach(polygons), *corners], axis=0).tolist()
+    if objects.size is None and (polygons := list(batch.masks.values())):
+        far_corners = [(patch.box[3], patch.box[2]) for patch in Targets.of(objects).patches]
+        height, width = np.max([coco_masks.reach(polygons), *far_corners], axis=0).tolist()
         coco_masks.check_size((height, width))
         objects = objects.sized((height, width))
     return dict.fromkeys(("stored",) if image.exif == 1 else ("stored", "upright"), objects)
 
 
-def _pairs(results: list[_Result], objects: Objects) -> dict[Kind, Pairs]:
-    """The pairs of ranked results with an image's objects and crowds."""
+def _pairs(batch: Batch, order: list[int], objects: Objects) -> dict[Kind, Pairs]:
+    """The pairs of results, ranked in this order, with an image's objects and crowds."""
     targets = Targets.of(objects)
-    boxes = np.zeros((len(results), 4))
+    boxes = np.zeros((len(order), 4))
     pairs: dict[Kind, Pairs] = {}
-    if masked := [rank for rank, result in enumerate(results) if result.mask is not None]:
-        masks = [results[rank].mask for rank in masked]
-        boxes[masked], found = _mask_pairs(masks, objects, targets)
-        pairs["mask"] = found._replace(proposals=np.array(masked)[found.proposals])
-    if stated := [rank for rank, result in enumerate(results) if result.box is not None]:
-        boxes[stated] = [results[rank].box for rank in stated]
+    if batch.masks:
+        ranks = np.flatnonzero([entry in batch.masks for entry in order])
+        masks = [batch.masks[entry] for entry in order if entry in batch.masks]
+        boxes[ranks], found = _mask_pairs(masks, objects, targets)
+        pairs["mask"] = found._replace(proposals=ranks[found.proposals])
+    if batch.boxes:
+        ranks = np.argsort(order)[list(batch.boxes)]
+        boxes[ranks] = list(batch.boxes.values())
     return pairs | {"box": box_pairs(boxes, targets)}
 
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import math
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 import ijson
 import numpy as np
 
 from regionmill.jit import kernel
-from regionmill.storage import coco, files, sa1b
+from regionmill.storage import coco, coco_masks, files, sa1b
 from regionmill.storage.exports import index
 
 MAX_DEPTH = 64  # of lists and objects in one another; results need five
@@ -28,6 +32,38 @@ class NamedImage(NamedTuple):
 
 
 ImageReference = coco.Id | NamedImage
+
+
+@dataclass
+class Batch:
+    """Some of one image's entries, field by field.
+
+    An object for each entry would keep Python's garbage collector busy for a quarter of the time.
+    """
+
+    scores: list[float] = field(default_factory=list)
+    boxes: dict[int, tuple[float, float, float, float]] = field(default_factory=dict)  # by entry
+    masks: dict[int, Any] = field(default_factory=dict)  # compressed RLE's text, or as written
+    sizes: set[tuple[int, int]] = field(default_factory=set)  # that the RLEs state
+
+    def append(self, entry: coco.Annotation) -> None:
+        """Add an entry. Raises `ValueError`, among others, if it is malformed."""
+        number, score = len(self.scores), entry.get("score")
+        score = float((entry.get("predicted_iou") or 0) if score is None else score)
+        if not math.isfinite(score):
+            raise ValueError("its score is not a finite number")
+        self.scores.append(score)
+        box = entry.get("bbox")
+        mask: Any = entry.get("segmentation")
+        if box:
+            self.boxes[number] = coco.as_box(box)
+        elif mask is None:
+            raise ValueError("it has neither a segmentation nor a bbox")
+        if coco_masks.has_outline(mask):
+            if size := coco_masks.own_size(mask):
+                self.sizes.add(size)
+            is_compressed = size is not None and isinstance(mask["counts"], str)
+            self.masks[number] = mask["counts"] if is_compressed else mask
 
 
 class Results:
@@ -61,6 +97,18 @@ class Results:
                     if image_id not in by_id:
                         raise files.refusal(url, f"its index lacks the image_id {image_id!r}")
                     yield by_id[image_id], entry  # type: ignore[index]
+
+    def batches(self, size: int) -> Iterator[tuple[ImageReference, Batch]]:
+        """Read `size` entries at a time, and give each image's among them."""
+        entries = iter(self)
+        while True:
+            by_image: dict[ImageReference, Batch] = defaultdict(Batch)
+            with coco.naming_bad_fields(self.url, "a result"):
+                for image, entry in islice(entries, size):
+                    by_image[image].append(entry)
+            if not by_image:
+                return
+            yield from by_image.items()
 
     def _list_file(self) -> list[dict[coco.Id, NamedImage] | None]:
         self._files[self.url] = self._read_index(self.url)
