@@ -6,6 +6,7 @@ regionmill show out.zarr n01440764/a.JPEG --grid
 """
 
 import argparse
+import io
 import os
 from pathlib import PurePosixPath
 from typing import Any
@@ -14,6 +15,8 @@ from regionmill.cli import options
 from regionmill.errors import RegionmillError
 
 DEFAULT_COUNT, MAX_COUNT = 10, 300
+_SUFFIX = ".proposals.png"
+_MARK = "regionmill show"  # in a picture's Software field
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,16 +44,36 @@ def main(args: argparse.Namespace) -> int:
     target = files.normalize(args.target)
     read = _from_store if args.key is not None or files.is_folder(target) else _from_image
     url, pixels, proposals = read(args, settings)
-    out = args.out or f"{PurePosixPath(url if args.key is None else args.key).stem}.proposals.png"
+    out = args.out or f"{PurePosixPath(url if args.key is None else args.key).stem}{_SUFFIX}"
     if files.extension(out) != ".png":
         raise files.refusal(out, "the picture is a PNG, so end its name with .png")
     if os.path.realpath(files.normalize(out)) == os.path.realpath(url):
         raise files.refusal(out, "is the image itself; name another file")
+    _check_replaceable(files.normalize(out))
     picture = (drawing.tiles if args.grid else drawing.overlay)(pixels, proposals, boxes=args.boxes)
-    files.write(files.normalize(out), drawing.encode(picture, "PNG"))
+    files.write(files.normalize(out), _marked_png(picture))
     drawn = "objects" if given.get("objects") else "proposals"
     print(f"{files.redact(out)}: the top {len(proposals)} {drawn}")
     return 0
+
+
+def _check_replaceable(url: str) -> None:
+    """Refuse to replace a file, unless its name or its content shows that this command drew it."""
+    from regionmill.storage import files
+
+    with files.refusing(url):
+        is_taken = not url.endswith(_SUFFIX) and files.exists(url)
+        if is_taken and _MARK.encode() not in files.read(url, 0, 256):
+            raise files.refusal(url, "was not drawn by this command: remove it, or name another")
+
+
+def _marked_png(picture: Any) -> bytes:
+    from PIL import Image, PngImagePlugin
+
+    fields, file = PngImagePlugin.PngInfo(), io.BytesIO()
+    fields.add_text("Software", _MARK)
+    Image.fromarray(picture).save(file, "PNG", pnginfo=fields)
+    return file.getvalue()
 
 
 def _from_image(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, Any, Any]:

@@ -80,7 +80,7 @@ def _measure(
         x0, y0 = len(column_starts), height
         for pair in range(len(own) // 2):
             y += own[2 * pair]
-            left_over = np.int64(own[2 * pair + 1])
+            left_over = int(own[2 * pair + 1])
             area += left_over
             while left_over > 0:  # a run may go on into the next columns
                 while y >= height:

@@ -130,7 +130,7 @@ def _decode(
             while code >= 32:  # the sixth bit says that another character follows
                 if at == stop or shift > 30 or not 48 <= text[at] < 112:
                     return lengths, starts, False
-                code = np.int64(text[at]) - 48
+                code = int(text[at]) - 48
                 value |= (code & 31) << shift
                 shift += 5
                 at += np.uint64(1)

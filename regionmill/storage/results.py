@@ -162,7 +162,9 @@ def _entries(
 
         try:
             is_list = not head[start:].lstrip().startswith(b"{")
-            own_image = next(items("image"), {}) if not is_list and b'"image"' in head else {}
+            own_image: dict[str, Any] = {}
+            if not is_list and b'"image"' in head:
+                own_image = next(items("image"), {})
             names = {}
             if use_names and not is_list and not own_image:
                 listed = map(coco.read_image, items("images.item"))

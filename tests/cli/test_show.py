@@ -27,6 +27,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("key", ["a.png", "0"])
 def test_a_stored_proposal_is_drawn_upright_on_its_pixels(folder, key):
     assert main(["show", "out.zarr", key, "--top-k", "1", "-o", "x.png"]) == 0
+    assert main(["show", "out.zarr", key, "--top-k", "1", "-o", "x.png"]) == 0  # replaces its own
     picture = np.asarray(Image.open("x.png")).astype(int)
     assert picture.shape == (400, 300, 3)
     tinted = picture[:, :, 0] != picture[:, :, 1]
@@ -55,6 +56,7 @@ def test_an_image_is_proposed_for(folder):
         (["out.zarr", "b.png"], "no image has the key"),
         (["out.zarr", "bad.png"], "empty file"),
         (["out.zarr", "a.png", "-o", "images/a.png"], "is the image itself"),
+        (["out.zarr", "a.png", "-o", "images/bad.png"], "was not drawn by this command"),
         (["out.zarr", "a.png", "--method", "gls"], "not for a store"),
         (["out.zarr", "a.png", "--top-k", "all"], "at most 300"),
         (["images"], "no store"),

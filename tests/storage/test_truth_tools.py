@@ -41,13 +41,15 @@ def square_results(folder):
     return put(folder / "results.json", entries)
 
 
-def test_crowds_are_counted_and_can_be_kept(tmp_path):
+def test_crowds_are_counted_and_can_be_kept(tmp_path, capsys):
     path = write_coco(tmp_path)
     figures = regionmill.evaluate(path, path)
     assert (figures["objects"], figures["crowds_skipped"]) == (8, 4)
     assert "--keep-crowds" in recall_table(figures)
     assert regionmill.evaluate(path, path, keep_crowds=True)["objects"] == 12
     assert len(labelled(path, keep_crowds=True)[0].objects) == 3
+    assert len(labelled(path)[0].objects) == 2
+    assert "Left out 4 crowds" in capsys.readouterr().err
     edit_json(path, lambda c: [entry.update(iscrowd=1) for entry in c["annotations"]])
     with pytest.raises(RegionmillError, match="only 12 crowds, which --keep-crowds"):
         regionmill.evaluate(path, path)

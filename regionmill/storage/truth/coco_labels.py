@@ -31,12 +31,18 @@ class CocoLabel(Label):
     def size(self) -> Size | None:
         return self.image.size
 
+    def crowd_count(self) -> int:
+        return int(self._marked_crowds().sum())
+
+    def _marked_crowds(self) -> np.ndarray:
+        marked = np.array([coco.is_set(entry, "iscrowd") for entry in self.annotations], bool)
+        return marked & (not self.keep_crowds)
+
     def load(self) -> Objects:
         with coco.naming_bad_fields(self.url, f"an annotation of {self.image.file_name}"):
             everything = self._all_annotations()
         has_shape = (box_areas(everything.boxes) > 0) | (everything.has_mask & self.with_masks)
-        marked = np.array([coco.is_set(entry, "iscrowd") for entry in self.annotations], bool)
-        crowds = marked & has_shape & (not self.keep_crowds)
+        crowds = self._marked_crowds() & has_shape
         skipped = Counter(
             crowds_skipped=int(crowds.sum()), shapeless_skipped=int((~has_shape).sum())
         )

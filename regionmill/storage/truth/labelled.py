@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regionmill import progress
 from regionmill.regions.exif import Orientation
 from regionmill.storage import files, images, voc
 from regionmill.storage.files import Location
@@ -134,6 +135,8 @@ def labelled(
     if not opened.has_masks:
         raise files.refusal(opened.url, "has boxes only, and training needs masks")
     labels = match(opened, listed.keys).labels(0, len(listed))
+    if crowds := sum(label.crowd_count() for label in labels if label is not None):
+        progress.say(f"Left out {crowds:,} crowds; --keep-crowds counts them as objects.")
     return Labelled(listed, [(i, label) for i, label in enumerate(labels) if label is not None])
 
 

@@ -32,6 +32,10 @@ class Label(ABC):
     def size(self) -> Size | None:
         """The objects' `size`, told as quickly as their format allows."""
 
+    def crowd_count(self) -> int:
+        """How many annotations are left out as crowds, told without loading them."""
+        return 0
+
     def placements(self, key: str, stored_size: Size, exif: int) -> dict[str, Objects]:
         """Load the objects, for each frame of their image that they may have been drawn in.
 
