@@ -53,10 +53,11 @@ def read_dataset(url: str, *, annotations: bool = True) -> Dataset:
 
 def read_image(entry: dict[str, Any]) -> CocoImage:
     """Read one of a file's `images`."""
-    if entry.get("file_name") or "coco_url" not in entry:
-        file_name = entry["file_name"].strip()
-    else:  # LVIS takes images from both of COCO's folders, and only the URL says from which
-        file_name = "/".join(entry["coco_url"].split("/")[-2:])
+    # LVIS takes images from both of COCO's folders, and only the URL says from which.
+    from_url = "/".join((entry.get("coco_url") or "").split("/")[-2:])
+    file_name = str(entry.get("file_name") or from_url).strip()
+    if not file_name:
+        raise KeyError("file_name")
     if "\0" in file_name:
         raise ValueError(f"the file_name {file_name[:200]!r} holds a NUL character")
     return CocoImage(as_id(entry["id"]), file_name, stated_size(entry))

@@ -82,6 +82,11 @@ def test_polygons_need_no_stated_size(tmp_path, size):
     assert labelled(truth)[0].objects.masks().sum((1, 2)).tolist() == [400, 580]
 
 
+@pytest.mark.parametrize("area", [None, 0, float("nan")])
+def test_an_area_that_is_none_is_measured(tmp_path, area):
+    assert first(coco_file(tmp_path / "a.json", [SQUARE | {"area": area}])).areas.tolist() == [400]
+
+
 def test_ids_keep_their_json_type(tmp_path):
     path = coco_file(tmp_path / "truth.json", [SQUARE | {"category_id": 3}], id="1")
     truth = open_truth(edit_json(path, lambda c: c.update(categories=[{"id": "3", "name": "x"}])))

@@ -60,7 +60,10 @@ class CocoLabel(Label):
         areas = box_areas(boxes)
         for index, (entry, mask) in enumerate(zip(entries, masks, strict=True)):
             # COCO sorts objects into sizes by the area that they state.
-            areas[index] = float(entry.get("area") or (mask.area if mask else areas[index]))
+            if 0 < (stated := float(entry.get("area") or 0)) < np.inf:
+                areas[index] = stated
+            elif mask is not None:
+                areas[index] = mask.area
         patches = box_only = None
         if self.with_masks:
             box_only = np.array([mask is None for mask in masks], bool)
