@@ -160,6 +160,8 @@ def test_a_list_of_archives_is_those_archives(tmp_path):
     paths = [put(tmp_path / name, tar_bytes({"a.jpg": b"a"})) for name in ("s/10.tar", "s/11.tar")]
     for listed in (paths, put(tmp_path / "s/shards.txt", "10.tar\n./11.tar")):
         assert contents(open_source(listed)) == {"10.tar/a.jpg": b"a", "11.tar/a.jpg": b"a"}
+    above = open_source(put(tmp_path / "lists/shards.txt", "../s/10.tar"))
+    assert contents(above) == {"../s/10.tar/a.jpg": b"a"}
 
 
 class Unseekable(io.BytesIO):

@@ -66,7 +66,8 @@ def _images_or_archives(found: Source, passed_over: PassedOver, known: Known | N
 
     chosen = replace(loose, ids=np.arange(len(loose), dtype=np.int64))
     for kind in sorted(weights, key=weights.__getitem__, reverse=True):
-        if weights[kind] >= _ARCHIVE_WEIGHT_TO_READ * loose_weight:
+        is_heavy = weights[kind] >= _ARCHIVE_WEIGHT_TO_READ * loose_weight
+        if is_heavy or len(groups[kind]) > len(loose):
             packed = list_archives(found.origin.root, groups[kind].keys, passed_over, known)
             if len(packed) > len(loose):
                 chosen = packed

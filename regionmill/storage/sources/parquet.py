@@ -7,6 +7,7 @@ import posixpath
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ _BINARY_TYPES = ("binary", "large_binary", "binary_view")
 _BUFFER_BYTES = 4 << 20  # with a buffer, pyarrow reads page by page, and not a row group at once
 _BATCH_ROWS = 8
 
-_of_this_thread = threading.local()
+_last_read = threading.local()
 
 
 def index(url: str, name: str, passed_over: PassedOver) -> Members:
@@ -60,33 +61,39 @@ class Reader:
     def __init__(self) -> None:
         self._url = ""
         self._file: Any = None
-        self._last: Span | None = None  # of the row that was read last
+        self._next: Span | None = None  # of the row that `_rows` yields next
         self._rows: Iterator[Any] = iter(())
 
     def read(self, url: str, span: Span) -> bytes:
         group, row = span
-        last, self._last = self._last, None  # after a failure, start afresh
+        place, self._next = self._next, None  # after a failure, start afresh
         with _naming_damage(url):
-            if url != self._url or last is None:
-                self._rows = iter(())  # frees its pages
-                self._url, self._file, last = url, _open(url), None
-            if last is None or last[0] != group or last[1] >= row:
-                self._rows, last = _rows_of(url, self._file, group), (group, -1)
-            for _ in range(row - last[1]):
-                value = next(self._rows)
-        self._last = span
+            if url != self._url:
+                self._file, self._url, place = _open(url), url, None
+            if place is None or place[0] != group or place[1] > row:
+                self._rows, place = _rows_of(url, self._file, group), (group, 0)
+            value = next(islice(self._rows, row - place[1], None))
+        self._next = group, row + 1
         if not value.is_valid:
             raise OSError(errno.EIO, "its row holds no image bytes")
         return bytes(value.as_py())
 
+    def free_pages(self) -> None:
+        self._next, self._rows = None, iter(())
+
 
 def read(url: str, span: Span) -> bytes:
-    """Read one row. Each thread keeps its place, so that reading rows in order stays cheap."""
+    """Read one row. A thread that stays in one row group keeps its place there."""
+    last = _last_read
     identity = os.getpid(), url, files.stat(url)
-    if getattr(_of_this_thread, "identity", None) != identity:
-        _of_this_thread.identity, _of_this_thread.reader = identity, Reader()
-    reader: Reader = _of_this_thread.reader
-    return reader.read(url, span)
+    if getattr(last, "identity", None) != identity:
+        last.identity, last.reader, last.group = identity, Reader(), None
+    reader: Reader = last.reader
+    content = reader.read(url, span)
+    if last.group != span[0]:  # it may never come back, and the pages can be large
+        reader.free_pages()
+    last.group = span[0]
+    return content
 
 
 def _open(url: str) -> Any:

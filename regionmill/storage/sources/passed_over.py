@@ -29,18 +29,21 @@ class PassedOver:
             self._counts[reason] += count
             self._examples[reason] = min(name, self._examples.get(reason, name))
 
-    def admits(self, name: str) -> bool:
-        """Whether a relative path is an image or an archive to read. If not, it may be counted."""
+    def admits(self, name: str, prefix: str = "") -> bool:
+        """Whether a relative path is an image or an archive to read.
+
+        If it only looks like one, it is counted, under its name with the `prefix`.
+        """
         extension = files.extension(name)
         reason = _why_unreadable(extension)
         if not (reason or extension in images.EXTENSIONS or extension in ARCHIVE_KINDS):
             return False
         if files.is_hidden(name):
             if not files.is_junk(name):
-                self.add(name, "hidden by a leading dot")
+                self.add(prefix + name, "hidden by a leading dot")
             return False
         if reason:
-            self.add(name, reason)
+            self.add(prefix + name, reason)
         return not reason
 
     def lines(self) -> tuple[str, ...]:

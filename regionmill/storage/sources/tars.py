@@ -131,7 +131,7 @@ def _scan(
     for name in names:
         key = f"{prefix}/{name}"
         may_link_to_folder = name in links and not files.extension(name)
-        if passed_over.admits(key) or may_link_to_folder:
+        if passed_over.admits(name, f"{prefix}/") or may_link_to_folder:
             content = _follow(name, links, contents)
             if content is None:
                 passed_over.add(key, "a link to no file of its tar, or a sparse file")

@@ -42,7 +42,7 @@ def index(url: str, name: str, passed_over: PassedOver) -> Members:
     for entry in entries:
         path = posixpath.normpath(entry.filename.replace("\\", "/")).lstrip("/")
         key = f"{name}/{path}"
-        if entry.filename.endswith("/") or not passed_over.admits(key):
+        if entry.filename.endswith("/") or not passed_over.admits(path, f"{name}/"):
             continue
         if files.extension(key) not in images.EXTENSIONS:
             passed_over.add(key, "an archive inside a zip; unpack it")
