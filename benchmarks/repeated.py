@@ -5,6 +5,7 @@ reads come from the page cache. So do those of the images that they are compared
 """
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from regionmill.settings import Settings
 from regionmill.storage.images import decode
 from regionmill.storage.sources import Origin, Source, open_source
 from regionmill.storage.store import writer
-from regionmill.storage.store.manifest import Manifest
+from regionmill.storage.store.changes import compare
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import DATA_ARRAYS, image_checksum
+from regionmill.storage.store.rows import Row
 
 SHARD = 128
 
@@ -41,17 +43,18 @@ class Repeated:
         shards, url = -(-entries // SHARD), f"{self.folder}/{entries}.zarr"
         keys = [f"n{shard:08}/{row:03}.JPEG" for shard in range(shards) for row in range(SHARD)]
         source = Source(Origin("folder", f"{self.folder}/images"), keys, np.arange(len(keys)))
-        settings = {**self.proposer.settings.as_dict(), "orientation": "stored"}
-        manifest = writer.create_or_continue(
-            url, Manifest.plan(source, SHARD, settings, {}), source
-        )
+        settings = replace(self.proposer.settings, orientation="stored")
+        manifest = writer.first_manifest(source, settings, {}, shard_size=SHARD)
+        writer.write_first_list(url, manifest, source, writer.WantedIds())
         pairs = zip(self.proposals, self.data, strict=True)
-        rows = [writer.Row.of(manifest, found, 1, image_checksum(data)) for found, data in pairs]
-        writer.write_shard(url, manifest, 0, rows)
+        rows = [Row.of(manifest, found, 1, image_checksum(data)) for found, data in pairs]
+        Store(url).shards.write(0, rows)
         for shard in range(shards):
             if not (link := self.folder / f"images/n{shard:08}").exists():
                 link.symlink_to(self.folder / "photos")
             for name in (*DATA_ARRAYS, "info") if shard else ():
                 array = manifest.arrays[name]
                 os.link(f"{url}/{array.file(0)}", f"{url}/{array.file(shard)}")
-        return Store(url)
+        comparison = compare(Store(url), source)
+        comparison.remember_stats()
+        return comparison.store

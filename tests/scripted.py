@@ -1,8 +1,8 @@
 """A method whose faults a test scripts, and the means to run it and to watch processes.
 
 A script is a folder. The method appends each image's number to its file `calls`, and obeys files
-named for the number: `7.crash`, `7.crash-once`, `7.hang`, `7.raise`, and `7.wait`, which holds
-image 7 until the test removes it.
+named for the number: `7.crash`, `7.crash-once`, `7.hang`, `7.stop`, `7.raise`, and `7.wait`, which
+holds image 7 until the test removes it.
 """
 
 import ctypes
@@ -41,10 +41,10 @@ class ScriptedProposer(GridProposer):
         super().__init__(**settings)
         self.script = Path(script)
 
-    def __call__(self, pixels, stage=lambda function: function):
+    def __call__(self, pixels, *args):
         if pixels.shape[:2] == SIZE:
             self._obey(int(pixels[0, 0, 0]))
-        return super().__call__(pixels, stage)
+        return super().__call__(pixels, *args)
 
     def _obey(self, number):
         def order(name):
@@ -57,6 +57,8 @@ class ScriptedProposer(GridProposer):
             os.kill(os.getpid(), signal.SIGKILL)
         if order("hang").exists():
             ctypes.PyDLL(None).sleep(3600)  # keeps the GIL, as a stuck library would
+        if order("stop").exists():
+            os.kill(os.getpid(), signal.SIGSTOP)
         if order("raise").exists():
             raise ZeroDivisionError("scripted")
         while order("wait").exists():

@@ -1,18 +1,20 @@
 """Make stores and image folders for tests, without a cluster."""
 
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 from PIL import Image
 
+from regionmill.pipeline.plan import RunOptions, make_plan
+from regionmill.pipeline.worker import ImageSearch, ShardSearch
 from regionmill.settings import Settings
 from regionmill.storage import files
-from regionmill.storage.images import BadImage, decode
 from regionmill.storage.sources import Origin, Source
 from regionmill.storage.store import writer
-from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.records import Status, image_checksum
+from regionmill.storage.store.records import Status
+from regionmill.storage.store.rows import Row
 from tests.helpers import GridProposer, scene
 
 
@@ -24,43 +26,48 @@ def write_images(folder, count, size=(24, 32)):
     return folder
 
 
-def store_of(url, results, keys=None, shard_size=4, skip=(), **settings):
+def store_of(url, results, keys=None, shard_size=4, skip=(), ids=None, **settings):
     """A store of Proposals, and of causes of failure. The shards in `skip` stay undone."""
     keys = keys or [f"{index:03}.png" for index in range(len(results))]
-    source = Source(Origin("folder", "/nowhere"), keys, np.arange(len(keys)))
-
-    def row(manifest, index):
-        if isinstance(results[index], str):
-            return writer.Row.failed(Status.BAD, results[index])
-        return writer.Row.of(manifest, results[index], 1, (0, 0))
-
-    return _fill(url, source, row, Settings.of(**settings), {}, shard_size, skip, 1)
-
-
-def store_from(url, source, proposer=None, shard_size=4, skip=(), category_id=1):
-    """What `run` makes of a Source, made in this process."""
-    proposer = proposer or GridProposer()
-
-    def row(manifest, index):
-        data = source.read(index)
-        try:
-            pixels, exif = decode(data, proposer.settings.orientation)
-        except BadImage as error:
-            return writer.Row.failed(Status.BAD, str(error))
-        return writer.Row.of(manifest, proposer(pixels), exif, image_checksum(data))
-
-    settings, fingerprint = proposer.settings, proposer.fingerprint
-    return _fill(url, source, row, settings, fingerprint, shard_size, skip, category_id)
-
-
-def _fill(url, source, row, settings, fingerprint, shard_size, skip, category_id):
+    source = Source.numbered(Origin("folder", "/nowhere"), keys)
     url = files.normalize(url)
-    asked = Manifest.plan(source, shard_size, settings.as_dict(), fingerprint, category_id)
-    manifest = writer.create_or_continue(url, asked, source)
-    for shard in set(range(manifest.shard_count)) - set(skip):
-        rows = [row(manifest, index) for index in manifest.positions(shard)]
-        writer.write_shard(url, manifest, shard, rows)
+    manifest = writer.first_manifest(source, Settings.of(**settings), {}, shard_size=shard_size)
+    writer.write_first_list(url, manifest, source, writer.WantedIds(ids))
+    store = Store(url)
+
+    def row(result):
+        if isinstance(result, str):
+            return Row.failed(Status.BAD, result)
+        return Row.of(manifest, result, 1, (0, 0))
+
+    for shard in set(range(store.shard_count)) - set(skip):
+        store.shards.write(shard, [row(results[index]) for index in store.positions(shard)])
+    return store
+
+
+class SearchHere(ShardSearch):
+    """A worker without a child process."""
+
+    def __init__(self, store, proposer):
+        process = SimpleNamespace(call=ImageSearch(proposer, store.manifest))
+        self.shards, self._pool = store.shards, SimpleNamespace(borrow=lambda: nullcontext(process))
+
+
+def store_from(url, source, proposer=None, shard_size=4, skip=(), category_id=None, **options):
+    """What `run` makes of a Source, made in this process."""
+    proposer, url = proposer or GridProposer(), files.normalize(url)
+    settings, fingerprint = proposer.settings, proposer.fingerprint
+    category_id = category_id or source.category_id
+    manifest = writer.first_manifest(source, settings, fingerprint, category_id, None, shard_size)
+    plan = make_plan(url, manifest, source, writer.WantedIds.of(source), RunOptions(**options))
+    for shard in set(plan.shards_with_work()[0]) - set(skip):
+        SearchHere(plan.store, proposer)(plan.task(shard))
     return Store(url)
+
+
+def update_store(url, source, proposer=None, skip=()):
+    """What `run --update --allow-removal` does, in this process."""
+    return store_from(url, source, proposer, skip=skip, update=True, allow_removal=True)
 
 
 def contents(folder):
@@ -71,3 +78,8 @@ def contents(folder):
         for name, path in found.items()
         if path.is_file() and not name.startswith("runs/")
     }
+
+
+def results_in(folder):
+    """The files of `run --coco`, but for the index, which names its store."""
+    return {name: data for name, data in contents(folder).items() if name != "index.jsonl"}

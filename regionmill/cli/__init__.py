@@ -10,7 +10,7 @@ from regionmill import __version__, progress
 from regionmill.cli.options import mount
 from regionmill.errors import RegionmillError
 
-COMMANDS = ("run", "status", "evaluate", "export", "show", "report", "train", "demo")
+COMMANDS = ("run", "status", "merge", "evaluate", "export", "show", "report", "train", "demo")
 
 
 def build_parser() -> argparse.ArgumentParser:

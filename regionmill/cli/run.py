@@ -4,6 +4,7 @@ Repeat the command to resume. It exits 0 once every image has its proposals or a
 error, unless too many failed.
 
   regionmill run photos/ photos.zarr
+  regionmill run photos/ photos.zarr --update
   regionmill run VOC2012 voc.zarr --split val --truth VOC2012 --coco rle/
   regionmill run 's3://bucket/train-{000..999}.tar' s3://bucket/train.zarr --part 3/100
 """
@@ -13,28 +14,40 @@ import logging
 import re
 import signal
 import sys
-from contextlib import ExitStack
 from typing import Any
 
-from regionmill.cli import options
-from regionmill.errors import RegionmillError
+from regionmill.cli import cluster, options
+from regionmill.cli.label_options import add_label_options
 
-_PASSED_ON = ("split", "images", "truth", "skip_difficult", "coco", "workers", "part", "max_failed")
+_PASSED_ON = (
+    *("split", "images", "truth", "skip_difficult", "keep_crowds", "truth_orientation"),
+    *("coco", "part"),
+    *("update", "allow_removal", "retry_failed", "max_failed", "image_timeout"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder, list of paths, VOC root, COCO file, or tars")
-    add("store", metavar="STORE", help="the store to make or resume: a path or URL")
+    add(
+        "source", metavar="SOURCE", help="a folder, list of paths, VOC root, COCO file, or archives"
+    )
+    add("store", metavar="STORE", help="the store to make, resume or update: a path or URL")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
     add("--truth", metavar="PATH", help="print recall against this ground truth")
     add("--skip-difficult", action="store_true", help="leave VOC's difficult objects out of recall")
+    add_label_options(parser)
     add("--coco", metavar="DIR", help="also write COCO RLE results, a file for each shard")
+    add("--part", type=_part, default=(0, 1), metavar="I/N", help="every N-th shard, I from 0")
+
+    add = parser.add_argument_group("a source that has changed").add_argument
+    add("--update", action="store_true", help="search new and changed images, drop removed ones")
+    add("--allow-removal", action="store_true", help="let --update drop more than a tenth")
     options.add_method(parser)
     options.add_filters(parser, top_k="1000")
 
     add = parser.add_argument_group("failed images").add_argument
+    add("--retry-failed", action="store_true", help="try all again (default: if the file changed)")
     add(
         "--max-failed",
         type=_count_or_share,
@@ -49,38 +62,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="when an image counts as hung (default: 300)",
     )
 
-    group = parser.add_argument_group("where to run")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--workers", type=int, metavar="N", help="local processes (default: every usable core)")
-    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, such as tls://head:8786")
-    add("--scheduler-file", metavar="FILE", help="the file in which a scheduler put its address")
-    add = group.add_argument
-    add("--part", type=_part, default=(0, 1), metavar="I/N", help="every N-th shard, I from 0")
-    add("--tls-ca-file", metavar="FILE", help="the cluster's certificate authority")
-    add("--tls-cert", metavar="FILE", help="this client's certificate")
-    add("--tls-key", metavar="FILE", help="its private key, unless the certificate holds it")
+    cluster.add_arguments(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
-    from regionmill.pipeline.old_cluster import connect
     from regionmill.pipeline.run import run
     from regionmill.pipeline.summary import TooManyFailed
 
-    # What Dask logs here is a lost worker, which the run repairs, or a fault that it reports.
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
-    chosen = {name: getattr(args, name) for name in (*_PASSED_ON, "image_timeout") if name in args}
-    tls = {"ca_file": args.tls_ca_file, "cert": args.tls_cert, "key": args.tls_key}
-    with ExitStack() as stack:
-        if args.scheduler or args.scheduler_file:
-            client = connect(args.scheduler, args.scheduler_file, **tls)
-            chosen["client"] = stack.enter_context(client)
-        elif any(tls.values()):
-            raise RegionmillError("the --tls flags need --scheduler; a local cluster has its own")
-        chosen |= options.given(args)
+    chosen = {name: getattr(args, name) for name in _PASSED_ON if name in args}
+    with cluster.connected(args) as where:
         try:
-            print(run(args.source, args.store, progress="quiet" not in args, **chosen))
+            print(run(args.source, args.store, **chosen, **options.given(args), **where))
         except TooManyFailed as error:
             print(error.summary, flush=True)
             print(f"regionmill: {error}", file=sys.stderr)

@@ -6,6 +6,8 @@ It needs only the store, so it works during a run and from any machine.
 import argparse
 import json
 
+from regionmill.cli import cluster
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -14,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--verify",
         action="store_true",
-        help="read everything back, and mark damaged shards for the next run to rebuild",
+        help="read everything back: name changed images, and mark damage for the next run",
     )
-    add("--workers", type=int, metavar="N", help="processes for --verify (default: every core)")
+    cluster.add_arguments(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -24,6 +26,7 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.storage.store.reader import Store
 
     store = Store(args.store)
-    state = status(store, verify=args.verify, workers=args.workers)
+    with cluster.connected(args) as where:
+        state = status(store, verify=args.verify, **where)
     print(json.dumps(state, indent=2) if args.json else describe(store.url, state))
     return 0

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from pkgutil import resolve_name
 from typing import Any
 
 import cloudpickle
@@ -184,10 +184,10 @@ def _check_versions(client: Client, wanted: str) -> None:
     """Ask with the standard library alone, since nothing of ours may be there."""
     if isinstance(client.cluster, LocalCluster):
         return
-    answers = client.run(version, "regionmill", on_error="return")
+    answers = client.run(resolve_name, "regionmill:__version__", on_error="return")
     found = {f"worker {address}": answer for address, answer in answers.items()}
     try:
-        found["the scheduler"] = client.run_on_scheduler(version, "regionmill")
+        found["the scheduler"] = client.run_on_scheduler(resolve_name, "regionmill:__version__")
     except ImportError as error:
         found["the scheduler"] = error
     for who, answer in found.items():

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
 import dask
-import numpy as np
+from dask.delayed import Delayed
 
-from regionmill.errors import RegionmillError
+from regionmill.keywords import with_keywords
+from regionmill.pipeline.run import default_orientation
 from regionmill.proposer import Proposer
-from regionmill.settings import Settings
-from regionmill.storage import files
+from regionmill.settings import SettingKeywords, Settings
+from regionmill.storage import files, voc
 from regionmill.storage.files import Location
-from regionmill.storage.images import BadImage, decode
-from regionmill.storage.sources import Source, open_source
+from regionmill.storage.images import BadImage, Picture
+from regionmill.storage.sources import Source, SourceLike, open_source
 from regionmill.tasks.recipe import Model
 
 
+@with_keywords(Settings)
 def graph(
-    source: Location,
+    source: SourceLike,
     method: str = Settings.method,
     top_k: int | None = Settings.top_k,
     *,
@@ -26,41 +29,58 @@ def graph(
     images: Location | None = None,
     model: Location | None = None,
     backbone: Location | None = None,
-    **settings: Any,
-) -> list[Any]:
-    """A `dask.delayed` Proposals for each image of a source, with a task for each stage.
+    **settings: Unpack[SettingKeywords],
+) -> list[Delayed]:
+    """Return a Dask task for each image's proposals, built from a task for each stage.
 
-    The arguments and the results are those of `run`, which fuses the same stages.
+    Parameters
+    ----------
+    source, split, images
+        As for `run`.
+    method, top_k, model, backbone, **settings
+        As for `propose`.
+
+    Returns
+    -------
+    list of dask.delayed.Delayed
+        In the source's order. Each computes to the `Proposals` that `run` would store, or raises
+        `RegionmillError` if its file is no usable image.
+
+    Raises
+    ------
+    RegionmillError
+        If the source or a setting is refused.
+
+    Examples
+    --------
+    >>> delayed = regionmill.graph("photos", top_k=100)
+    >>> first, second = dask.compute(*delayed[:2])
     """
-    listed = open_source(source, split=split, images=images)
-    settings.setdefault("orientation", default_orientation(listed))
-    proposer = Proposer.load(Settings.of(method=method, top_k=top_k, **settings), model, backbone)
+    source_split, _ = voc.share_split(split, source, None)
+    listed = open_source(source, split=source_split, images=images)
+    given = {"orientation": default_orientation(listed), **settings}
+    proposer = Proposer.load(Settings.of(method=method, top_k=top_k, **given), model, backbone)
     # One node holds the weights, so a worker is sent them once and not with each task.
     weights = dask.delayed(proposer.model, name=f"model-{proposer.model.digest}", traverse=False)
 
-    def stage(function: Any) -> Any:
+    def stage(function: Callable[..., Any]) -> Callable[..., Any]:
         def task(*args: Any, **options: Any) -> Any:
             shared = (weights if isinstance(arg, Model) else arg for arg in args)
             return dask.delayed(function)(*shared, **options)
 
         return task
 
-    def one(position: int) -> Any:
+    def proposals_of(position: int) -> Delayed:
         image = dask.delayed(listed[position : position + 1], traverse=False)
-        return proposer(stage(read_pixels)(image, proposer.settings.orientation), stage)
+        picture = dask.delayed(read_picture)(image, weights, proposer.settings)
+        return proposer(picture.pixels, stage, picture.size)
 
-    return [one(position) for position in range(len(listed))]
-
-
-def default_orientation(source: Source, has_truth: bool = False) -> str:
-    """Annotations refer to the stored pixels; people see the upright ones."""
-    return "stored" if has_truth or source.origin.annotated else "upright"
+    return [proposals_of(position) for position in range(len(listed))]
 
 
-def read_pixels(image: Source, orientation: str) -> np.ndarray:
-    """The pixels of a source of one image."""
+def read_picture(image: Source, model: Model, settings: Settings) -> Picture:
+    """Decode a source of one image, as `propose` would."""
     try:
-        return decode(image.read(0), orientation).pixels
+        return Proposer(settings, model).decode(image.read(0))
     except (BadImage, OSError) as error:
-        url = image.origin.url(image.keys[0])
-        raise RegionmillError(f"{files.redact(url)}: {files.describe(error)}") from None
+        raise files.refusal(image.origin.url(image.keys[0]), files.describe(error)) from None

@@ -1,96 +1,168 @@
-"""`run --coco`: a COCO results file for each shard."""
+"""`run --coco`: a COCO results file for each shard, and an index of which image each id means."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+import re
+import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
-from regionmill.errors import RegionmillError
+import numpy as np
+
+from regionmill import progress
+from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.schedule import map_shards
 from regionmill.storage import files
-from regionmill.storage.exports import coco, space
+from regionmill.storage.exports import coco, index, space
 from regionmill.storage.images import BadImage, stored_frame
 from regionmill.storage.sources import Source
 from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.reader import Store
+from regionmill.storage.store.records import INFO_COLUMN, Status
+
+_FRAME = "stored"  # COCO's annotations refer to the stored pixels
 
 
 @dataclass(frozen=True)
 class RleFiles:
-    """The names hold a hash of all that decides the content, so no other run's file is reused."""
+    """A folder of results. A file's name holds hashes of its store and of its shard's content."""
 
     folder: str
-    prefix: str
-    category_id: int
+    manifest: Manifest
 
     @classmethod
-    def of(cls, folder: str, manifest: Manifest, source: Source) -> RleFiles:
-        """The files of a run, in a folder that holds nothing else."""
-        content = [
-            manifest.settings,
-            manifest.fingerprint,
-            manifest.list_digest,
-            source.category_id,
-        ]
-        digest = hashlib.sha256(
-            json.dumps(content, sort_keys=True).encode() + source.ids.tobytes()
-        ).hexdigest()
-        self = cls(folder, f"shard-{digest[:8]}-", source.category_id)
+    def checked(cls, folder: str, store_url: str, manifest: Manifest) -> RleFiles:
+        """Return the files of a store, after refusing a folder that holds anything else."""
+        outer, inner = sorted([f"{store_url}/", f"{folder}/"], key=len)
+        if inner.startswith(outer):
+            cause = "the store and the RLE files need separate folders, neither inside the other"
+            raise files.refusal(folder, cause)
+        self = cls(folder, manifest)
         for name in self._names():
-            if not name.startswith((self.prefix, ".")):
-                raise RegionmillError(
-                    f"{files.redact(folder)}: holds {name!r}, which is not of this run; "
-                    "name a new folder"
-                )
+            is_own = self._has_own_index() if name == index.NAME else self._shard_of(name) >= 0
+            if not is_own and not name.startswith("."):
+                cause = f"holds {name!r}, which is not of this run; name a new folder"
+                raise files.refusal(folder, cause)
         return self
 
-    def url(self, shard: int) -> str:
-        return files.join(self.folder, self._name(shard))
+    def require_space(self, source: Source, sample: Source | None, parts: int) -> None:
+        """Print the estimated size of the missing files, or refuse a disk that is too small."""
+        images = (len(source) - len(self._names()) * self.manifest.shard_size) // parts
+        if images > 0:
+            width = 500
+            with suppress(BadImage, OSError):
+                width = stored_frame(sample.read(0))[0][1] if sample else width
+            size = coco.estimate(images, self.manifest.settings["top_k"], width)
+            progress.say(space.require(self.folder, size))
 
-    def missing(self, shards: Iterable[int]) -> list[int]:
-        names = set(self._names())
-        return [shard for shard in shards if self._name(shard) not in names]
-
-    def require_space(self, images: int, top_k: int | None, sample: Source | None) -> str:
-        """The estimated size in words, or a refusal if the disk is too small."""
-        width = 500
-        with suppress(BadImage, OSError):
-            width = stored_frame(sample.read(0))[0][1] if sample else width
-        return space.require(self.folder, coco.estimate(images, top_k, width))
-
-    def prepare(self, shards: Iterable[int], stale: Sequence[int]) -> list[int]:
-        """Drop the files of the shards that are about to change, and say which have none."""
+    def prepare(self, store: Store, will_change: bool) -> None:
+        """Make the folder, and have its index say that it is unfinished until `write` is done."""
         if files.is_local(self.folder):
-            try:
+            with files.refusing(self.folder):
                 os.makedirs(self.folder, exist_ok=True)
-            except OSError as error:
-                raise RegionmillError(f"{self.folder}: {files.describe(error)}") from None
-        for shard in set(stale).difference(self.missing(stale)):
-            files.remove(self.url(shard))
-        return self.missing(shards)
+        if will_change:
+            index.write(self._index_url, self._header(store), [])
 
-    def write(self, store: Store, shard: int, ids: Sequence[int]) -> None:
-        """COCO's frame is that of the stored pixels."""
-        upright = store.settings["orientation"] == "upright"
-        results = (
-            coco.results(
-                image.proposals.unturned(image.record.exif if upright else 1),
-                image_id,
-                self.category_id,
-            )
-            for image, image_id in zip(store.shard(shard), ids, strict=True)
-            if image.record.ok
+    def write(self, store: Store, shards: Sequence[int], cluster: Cluster) -> None:
+        """Bring the files of these shards up to date, and the index once all parts are done."""
+        expected = self._expected_names(store, store.shards.outcomes(damaged={}))
+        names = set(self._names())
+        own = [name for name in names if self._shard_of(name) in shards]
+        stale = [name for name in own if name != expected.get(self._shard_of(name))]
+        missing = [shard for shard in shards if shard in expected and expected[shard] not in names]
+        self.prepare(store, will_change=bool(stale or missing))
+        for name in stale:
+            files.remove(files.join(self.folder, name))
+        urls = [files.join(self.folder, expected[shard]) for shard in missing]
+        written = map_shards(
+            store, _write_shard, urls, cluster=cluster, description="writing RLE", shards=missing
         )
-        coco.write_results(self.url(shard), results)
+        list(written)
+        if not self.is_finished():
+            self._finish_index(store)
 
-    def _name(self, shard: int) -> str:
-        return f"{self.prefix}{shard:05}.json"
+    def is_finished(self) -> bool:
+        header = index.read_header(self._index_url)
+        return header is not None and header.finished
+
+    def _finish_index(self, store: Store) -> None:
+        outcomes = store.shards.outcomes(damaged={})  # anew, since other parts may have ended
+        present = {name for name in self._names() if self._shard_of(name) >= 0}
+        live = outcomes[store.live_rows()]
+        statuses, exifs = live[:, 0], live[:, INFO_COLUMN["exif"]]
+        if present != set(self._expected_names(store, outcomes).values()) or not statuses.all():
+            return
+        images = zip(store.keys, store.ids, statuses, exifs.tolist(), strict=True)
+        lines = (
+            index.Row(key, image_id, _FRAME, exif).line(_FRAME)
+            for key, image_id, status, exif in images
+            if status == Status.OK
+        )
+        index.write(self._index_url, self._header(store, list(store.failures(statuses))), lines)
+
+    def _header(self, store: Store, failed: list[str] | None = None) -> index.Header:
+        """Return the index's first line. It is finished once the failed images are known."""
+        return index.Header(
+            format="run",
+            store=files.redact(store.url),
+            list_digest=store.manifest.list_digest,
+            orientation=_FRAME,
+            top_k=None,
+            filters={},
+            failed=failed or [],
+            finished=failed is not None,
+        )
+
+    def _expected_names(self, store: Store, outcomes: np.ndarray) -> dict[int, str]:
+        """Return the file of each shard that has images."""
+        names, ids = {}, store.ids
+        for shard in range(store.shard_count):
+            if positions := store.positions(shard):
+                rows = store.listed.rows_of(np.array(positions))
+                shard_ids = json.dumps(ids[positions.start : positions.stop]).encode()
+                content = zlib.crc32(shard_ids + outcomes[rows].tobytes())
+                names[shard] = f"{self._prefix}{shard:05}-{content:08x}.json"
+        return names
+
+    def _shard_of(self, name: str) -> int:
+        """Return the shard of one of this store's files, or -1."""
+        found = re.fullmatch(rf"{self._prefix}(\d+)-[0-9a-f]{{8}}\.json", name)
+        return int(found[1]) if found else -1
+
+    def _has_own_index(self) -> bool:
+        header = index.read_header(self._index_url)
+        return header is not None and header.format == "run"
+
+    @cached_property
+    def _prefix(self) -> str:
+        own = self.manifest
+        identity = [own.settings, own.fingerprint, own.list_digest, own.category_id]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return f"shard-{digest[:8]}-"
+
+    @property
+    def _index_url(self) -> str:
+        return index.location(self.folder, is_folder=True)
 
     def _names(self) -> list[str]:
-        try:
+        with files.refusing(self.folder):
             return files.names(self.folder)
-        except OSError as error:
-            raise RegionmillError(f"{files.redact(self.folder)}: {files.describe(error)}") from None
+
+
+def _write_shard(store: Store, shard: int, url: str) -> None:
+    frame = store.settings["orientation"]
+    results = (
+        coco.results(
+            image.proposals.reoriented(image.record.exif, frame, _FRAME),
+            image.entry.image_id,
+            store.category_id,
+        )
+        for image in store.shard(shard)
+        if image.record.ok
+    )
+    coco.write_results(url, results)

@@ -106,7 +106,7 @@ def _in_this_process(
     """Do tasks until the rest would repay the start of processes. Return how many are left."""
     for number, task in numbered:
         started = time.monotonic()
-        result = function(task)
+        result = _with_repeats(function, task)
         seconds = time.monotonic() - started
         progress.update(sizes[number])
         yield result
@@ -116,6 +116,15 @@ def _in_this_process(
         if is_long and not was_loading and cluster.cores > 1:
             return left
     return 0
+
+
+def _with_repeats(function: Callable[[Task], Result], task: Task) -> Result:
+    state = _Running(task)
+    while True:
+        try:
+            return function(task)
+        except files.TransientError as error:
+            _raise_unless_repeatable(error, state, max_losses=1)
 
 
 @contextmanager

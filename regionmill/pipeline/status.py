@@ -4,111 +4,144 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 from tqdm import tqdm
 
-from regionmill.pipeline.shards import map_shards
+from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.verify import Findings, verify_store
 from regionmill.storage import files
+from regionmill.storage.store.manifest import DamagedStore
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import Status
 from regionmill.storage.store.runs import LOG_SECONDS, read_logs
-from regionmill.storage.store.shards import DamagedStore
-from regionmill.storage.store.writer import unmark_list, unmark_shard
+from regionmill.storage.store.shards import problem_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _SILENT_SECONDS = 6 * LOG_SECONDS  # a run whose log is older was killed
-_NAMED_PER_CAUSE = 100
+_NAMED = 100  # keys under each heading
 
 
-def status(store: Store, *, verify: bool = False, workers: int | None = None) -> dict[str, Any]:
-    """What `status --json` prints. `verify` reads everything, and marks damage to be rebuilt."""
-    damaged = _verify(store, workers) if verify else {}
-    statuses = np.zeros(len(store), np.uint8)
-    failed: dict[str, str] = {}
+class State(TypedDict):
+    """What `status --json` prints."""
 
-    def look(shard: int) -> None:
-        try:
-            info = store.shards.info(shard)
-            if (info[:, 0] > Status.OK).any():
-                failed.update(store.shard_failures(shard))
-            statuses[shard * store.shard_size :][: len(info)] = info[:, 0]
-        except DamagedStore as error:
-            damaged.setdefault(str(shard), error.problem)
+    total: int
+    done: int
+    remaining: int
+    failed: dict[str, str]  # the cause for each key
+    failed_by_cause: dict[str, int]
+    running: int
+    rate: float | None  # images a second
+    seconds_left: float | None
+    verified: bool
+    damaged: dict[str, str]  # the problem of each shard, or of the "list"
+    source_verified: bool
+    changed: list[str]  # keys whose files are not the ones that were searched
+    unreadable: list[str]  # keys with proposals whose files are gone, or cannot be read
+    settings: dict[str, Any]
+    versions: dict[str, list[str]]
 
-    list(store.shards.each(look, store.shards.marked()))
-    done, remaining = (int(np.count_nonzero(statuses == s)) for s in (Status.OK, Status.PENDING))
+
+def status(
+    store: Store,
+    *,
+    verify: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Client | None = None,
+) -> State:
+    """Return a store's state. `verify` reads all of it and its source, and marks any damage."""
+    cluster = Cluster(workers, scheduler, client)
+    found = verify_store(store, cluster) if verify else Findings()
+    damaged_shards: dict[int, DamagedStore] = {}
+    by_row = store.shards.outcomes(damaged_shards)[:, 0]
+    statuses, failed = by_row, {}
+    try:
+        statuses = by_row[store.live_rows()]
+        failed = store.failures(statuses)
+    except DamagedStore as error:
+        found.damaged.setdefault("list", problem_of(error))
+    damaged = {str(shard): problem_of(error) for shard, error in damaged_shards.items()}
+
+    remaining = int(np.count_nonzero(statuses == Status.PENDING))
     now = time.time()
-    logs = read_logs(store.url)
+    logs = read_logs(store.url) if remaining else []
     live = [log for log in logs if not log.ended and now - log.updated < _SILENT_SECONDS]
-    rate = sum(log.rate for log in live) if remaining else 0.0
-    return {
-        "total": len(store),
-        "done": done,
-        "remaining": remaining,
-        "failed": dict(sorted(failed.items())),
-        "failed_by_cause": dict(Counter(failed.values()).most_common()),
-        "running": len(live) if remaining else 0,
-        "rate": rate or None,
-        "seconds_left": remaining / rate if rate else None,
-        "verified": verify,
-        "damaged": damaged,
-        "settings": store.settings,
-    }
+    rate = sum(log.rate for log in live)
+    return State(
+        total=len(store),
+        done=int(np.count_nonzero(statuses == Status.OK)),
+        remaining=remaining,
+        failed=dict(sorted(failed.items())),
+        failed_by_cause=dict(Counter(failed.values()).most_common()),
+        running=len(live),
+        rate=rate or None,
+        seconds_left=remaining / rate if rate else None,
+        verified=verify,
+        damaged=damaged | found.damaged,
+        source_verified=found.source_verified,
+        changed=found.changed,
+        unreadable=found.unreadable,
+        settings=store.settings,
+        versions=store.versions(),
+    )
 
 
-def describe(url: str, state: dict[str, Any]) -> str:
-    """`status` in words."""
+def describe(url: str, state: State) -> str:
+    """Return `status` in words."""
     settings = state["settings"]
     lines = [
-        f"{files.redact(url)}: method {settings['method']}, top {settings['top_k'] or 'all'}",
+        f"{files.redact(url)}: method {settings['method']}, top {settings['top_k'] or 'all'}, "
+        f"resolution {settings['resolution']}",
         f"{state['total']:,} images: {state['done']:,} done, {len(state['failed']):,} failed, "
         f"{state['remaining']:,} remaining",
     ]
     if state["rate"]:
-        left = tqdm.format_interval(state["seconds_left"])
+        left = tqdm.format_interval(state["seconds_left"] or 0)
         lines.append(f"Running at {state['rate']:,.1f} images/s, {left} left.")
     elif state["running"]:
         lines.append("A run has started.")
     elif state["remaining"]:
         lines.append("No run is at work; repeat `regionmill run` to finish.")
+    for library, versions in state["versions"].items():
+        if len(versions) > 1:
+            lines.append(f"Searched with several versions of {library}: {', '.join(versions)}.")
+
     by_cause = defaultdict(list)
     for key, cause in state["failed"].items():
         by_cause[cause].append(key)
-    for cause, count in state["failed_by_cause"].items():
-        lines.append(f"{count:,} failed: {cause}")
-        lines += [f"  {key}" for key in by_cause[cause][:_NAMED_PER_CAUSE]]
-        if count > _NAMED_PER_CAUSE:
-            lines.append(f"  and {count - _NAMED_PER_CAUSE:,} more, which --json lists")
+    for cause in state["failed_by_cause"]:
+        lines += _listed(f"failed: {cause}", by_cause[cause])
+    lines += _listed("changed since they were searched:", state["changed"])
+    lines += _listed("gone from the source, or unreadable:", state["unreadable"])
     lines += [f"Damaged shard {shard}: {problem}" for shard, problem in state["damaged"].items()]
-    if state["verified"]:
-        found = state["damaged"]
-        lines.append("The next run rebuilds the damage." if found else "Verified: no damage.")
-    elif state["damaged"]:
-        lines.append("`regionmill status --verify` finds all damage, and has it rebuilt.")
+    lines += _verdict(state)
     # A file's name may hold control characters, which a terminal would obey.
     return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
 
 
-def _verify(store: Store, workers: int | None) -> dict[str, str]:
-    damaged = {}
-    try:
-        store.shards.verify_list()
-    except DamagedStore as error:
-        damaged["list"] = error.problem
-        unmark_list(store.url)
-    marked = store.shards.marked()
-    problems = map_shards(store, _problem, description="verifying", workers=workers, shards=marked)
-    for shard, problem in zip(marked, problems, strict=True):
-        if problem is not None:
-            damaged[str(shard)] = problem
-            unmark_shard(store.url, store.manifest, shard)
-    return damaged
+def _listed(heading: str, keys: list[str]) -> list[str]:
+    if not keys:
+        return []
+    lines = [f"{len(keys):,} {heading}", *(f"  {key}" for key in keys[:_NAMED])]
+    if len(keys) > _NAMED:
+        lines.append(f"  and {len(keys) - _NAMED:,} more, which --json lists")
+    return lines
 
 
-def _problem(store: Store, shard: int) -> str | None:
-    try:
-        store.shards.verify(shard)
-    except DamagedStore as error:
-        return error.problem
-    return None
+def _verdict(state: State) -> list[str]:
+    if not state["verified"]:
+        advice = "`regionmill status --verify` finds all damage, and has it rebuilt."
+        return [advice] if state["damaged"] else []
+    lines = []
+    if state["damaged"]:
+        lines.append("The next run rebuilds the damage.")
+    if state["changed"] or state["unreadable"]:
+        lines.append("`regionmill run --update` brings the store up to date with its source.")
+    lines = lines or ["Verified: no damage."]
+    if state["done"] and not state["source_verified"]:
+        lines.append("The images could not be reached, so they were not compared.")
+    return lines

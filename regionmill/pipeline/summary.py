@@ -1,33 +1,71 @@
-"""How a run ended."""
+"""The last step of a run: how it ended."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any
+
+import numpy as np
 
 from regionmill.errors import RegionmillError
+from regionmill.evaluation.figures import Evaluation
 from regionmill.evaluation.table import recall_table
-from regionmill.pipeline.counts import Counts
+from regionmill.methods import METHODS
+from regionmill.pipeline.plan import Plan
 from regionmill.storage import files
+from regionmill.storage.store.changes import Changes
 from regionmill.storage.store.reader import Store
+from regionmill.storage.store.records import INFO_COLUMN, Status
+from regionmill.storage.store.writer import WantedIds
+from regionmill.tasks.recipe import working_size
+
+_MUCH_SHRUNK = 3  # times, on each side
+_SAMPLED_SIZES = 1001
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The counts cover earlier runs' work too: the whole store, or all of one part of it."""
+    """What `regionmill.run` returns. Printing it gives the command's report.
+
+    The counts cover earlier runs' work too: the whole store, or all of one part of it.
+
+    Attributes
+    ----------
+    store : Store
+        The store, open for reading.
+    done : int
+        How many images have proposals.
+    failed_count : int
+        How many failed. `failed` gives their causes.
+    tried : int
+        How many this run searched, or tried to.
+    seconds : float
+        How long it took, the listing aside.
+    recall : dict or None
+        What `regionmill.evaluate` returns, if the run had `truth`.
+    changes : Changes
+        The keys that this run's update `added`, `changed` and `removed`.
+    part : (int, int)
+        As given to `run`.
+    notes : tuple of str
+        What else the user should know, a sentence each.
+
+    Examples
+    --------
+    >>> summary = regionmill.run("photos", "photos.zarr")
+    >>> for key, cause in summary.failed.items():
+    ...     print(key, cause)
+    """
 
     store: Store
-    counts: Counts
-    tried: int  # images in the shards that this run did
+    done: int
+    failed_count: int
+    tried: int
     seconds: float
-    recall: dict[str, Any] | None = field(repr=False)  # what `evaluate --json` prints
+    recall: Evaluation | None = field(default=None, repr=False)
+    changes: Changes = field(default_factory=Changes, repr=False)
     part: tuple[int, int] = (0, 1)
-
-    @property
-    def done(self) -> int:
-        """How many images have proposals."""
-        return self.counts.done
+    notes: tuple[str, ...] = ()
 
     @property
     def failed(self) -> dict[str, str]:
@@ -38,25 +76,24 @@ class Summary:
         name = files.redact(self.store.url)
         if self.part[1] > 1:
             name += f", part {self.part[0]}/{self.part[1]}"
-        lines = [f"{name}: {self.done:,} done, {self.counts.failed:,} failed"]
+        lines = [f"{name}: {self.done:,} done, {self.failed_count:,} failed"]
+        if self.changes:
+            lines.append(f"Updated: {self.changes}.")
         if self.tried:
             rate = self.tried / self.seconds
             lines.append(f"This run: {self.tried:,} images in {self.seconds:.1f} s, {rate:.1f}/s.")
         else:
             lines.append("This run: no image was left to do.")
-        if self.counts.turned:
-            upright = self.store.settings["orientation"] == "upright"
-            frame = "turned upright" if upright else "left as stored"
-            lines.append(f"With an EXIF orientation: {self.counts.turned:,}, {frame}.")
-        if self.counts.failed:
+        lines += self.notes
+        if self.failed_count:
             lines.append("`regionmill status` names each failed image and its cause.")
         if self.recall is not None:
             lines += ["", recall_table(self.recall)]
         return "\n".join(lines)
 
     def check(self, max_failed: float | None) -> None:
-        """Raise if no image succeeded, or if too many failed for the store to be relied on."""
-        failed, total = self.counts.failed, self.done + self.counts.failed
+        """Raise `TooManyFailed` if no image succeeded, or more than `max_failed` failed."""
+        failed, total = self.failed_count, self.done + self.failed_count
         if max_failed is None:
             allowed = max(10, 0.01 * total)
         else:
@@ -66,19 +103,94 @@ class Summary:
 
 
 class TooManyFailed(RegionmillError):
-    """The run ended and its store is sound, but what depends on it should not start."""
+    """The run ended and its store is sound, but too many images failed to rely on it.
+
+    Attributes
+    ----------
+    summary : Summary
+        What the run would have returned.
+
+    Examples
+    --------
+    >>> try:
+    ...     regionmill.run("photos", "photos.zarr", max_failed=0)
+    ... except regionmill.TooManyFailed as error:
+    ...     print(error.summary.failed)
+    """
 
     def __init__(self, summary: Summary) -> None:
         super().__init__(summary)
         self.summary = summary
 
     def __str__(self) -> str:
-        failures, done = self.summary.counts.failed, self.summary.done
-        store = self.summary.store
-        found = (store.shard_failures(shard).items() for shard in store.shards.marked())
-        key, cause = next(chain.from_iterable(found))
+        failures, done, store = self.summary.failed_count, self.summary.done, self.summary.store
+        found = map(store.shard_failures, store.shards.marked())
+        key, cause = next(item for causes in found for item in causes.items())
         why = "more than --max-failed allows" if done else "so none has proposals"
         return (
             f"{files.redact(store.url)}: {failures:,} of {failures + done:,} images "
             f"failed, {why}; the first is {key}: {cause}"
         )
+
+
+def sum_up(
+    plan: Plan,
+    wanted: WantedIds,
+    tried: int,
+    seconds: float,
+    recall: Evaluation | None,
+    part: tuple[int, int],
+) -> Summary:
+    """Count what the store now holds in the run's part."""
+    store = plan.store
+    outcomes = store.shards.outcomes(damaged={})[store.live_rows()[plan.in_part]]
+    done = outcomes[outcomes[:, 0] == Status.OK]
+    notes = _on_orientation(store, done), _on_shrinking(store, done), _on_ids(plan, wanted)
+    return Summary(
+        store=store,
+        done=len(done),
+        failed_count=int(np.count_nonzero(outcomes[:, 0] > Status.OK)),
+        tried=tried,
+        seconds=seconds,
+        recall=recall,
+        changes=plan.changes,
+        part=part,
+        notes=tuple(filter(None, notes)),
+    )
+
+
+def _on_orientation(store: Store, done: np.ndarray) -> str | None:
+    turned = np.count_nonzero(done[:, INFO_COLUMN["exif"]] > 1)
+    frame = "turned upright" if store.settings["orientation"] == "upright" else "left as stored"
+    return f"With an EXIF orientation: {turned:,}, {frame}." if turned else None
+
+
+def _on_shrinking(store: Store, done: np.ndarray) -> str | None:
+    """Say so if most images were searched at less than a third of their size."""
+    if not len(done):
+        return None
+    method, resolution = store.settings["method"], store.settings["resolution"]
+    sample = done[:: math.ceil(len(done) / _SAMPLED_SIZES)]
+    sizes = sample[:, [INFO_COLUMN["height"], INFO_COLUMN["width"]]].tolist()
+    factors = np.array([max(h, w) / max(working_size((h, w), resolution)) for h, w in sizes])
+    if np.mean(factors > _MUCH_SHRUNK) <= 0.5:
+        return None
+    limit = METHODS[method].max_resolution
+    advice = f"a new store with a higher --resolution (up to {limit:,}) finds smaller things"
+    return (
+        f"Most images were shrunk more than threefold (typically {np.median(factors):.1f} times) "
+        f"to fit resolution {resolution:,}" + (f"; {advice}." if resolution < limit else ".")
+    )
+
+
+def _on_ids(plan: Plan, wanted: WantedIds) -> str | None:
+    if wanted.ids is None:
+        return None
+    pairs = zip(plan.store.ids, (wanted.ids[index] for index in plan.indices), strict=True)
+    others = sum(coco_id is not None and coco_id != own for own, coco_id in pairs)
+    if not others:
+        return None
+    return (
+        f"With other ids than the COCO file's: {others:,}, since a store never changes or reuses "
+        "an id. `regionmill export --truth` writes results under the file's ids."
+    )

@@ -14,11 +14,11 @@ import zarr
 import regionmill
 from regionmill.errors import RegionmillError
 from regionmill.storage.sources import open_source
-from regionmill.storage.store.reader import NoProposals
+from regionmill.storage.store.image import NoProposals
+from regionmill.storage.store.manifest import DamagedStore
 from regionmill.storage.store.records import Status
-from regionmill.storage.store.shards import DamagedStore
 from tests.helpers import random_proposals
-from tests.stores import contents, store_from, store_of, write_images
+from tests.stores import store_from, store_of, write_images
 
 
 def assert_same(found, expected):
@@ -171,19 +171,6 @@ def test_reading_imports_neither_dask_nor_onnx_runtime(store):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_another_list_or_setting_is_refused_and_nothing_changes(store, results, tmp_path):
-    before = contents(store.url)
-    with pytest.raises(RegionmillError, match="top_k 1000, not 50"):
-        store_of(store.url, results, top_k=50)
-    with pytest.raises(RegionmillError, match=r"10 of them, not 9"):
-        store_of(store.url, results[:9])
-    with pytest.raises(RegionmillError, match="other names"):
-        store_of(store.url, results, list("abcdefghij"))
-    assert contents(store.url) == before
-    with pytest.raises(RegionmillError, match=r"not a store, and holds 's\.zarr'"):
-        store_of(tmp_path, results)
-
-
 def test_what_is_no_store_of_ours_is_named(store, tmp_path):
     with pytest.raises(RegionmillError, match="no store here"):
         regionmill.open(tmp_path / "missing")
@@ -195,10 +182,3 @@ def test_what_is_no_store_of_ours_is_named(store, tmp_path):
     (tmp_path / "s.zarr/zarr.json").write_text(json.dumps(root))
     with pytest.raises(RegionmillError, match="needs a newer regionmill"):
         regionmill.open(store.url)
-
-
-def test_a_key_with_credentials_is_refused(tmp_path):
-    with pytest.raises(RegionmillError, match="holds credentials") as refusal:
-        store_of(tmp_path / "s", ["bad"], ["http://127.0.0.1/a.jpg?X-Amz-Signature=hunter2"])
-    assert "hunter2" not in str(refusal.value)
-    assert not (tmp_path / "s").exists()

@@ -23,7 +23,7 @@ CELLS = np.array([[0, 0, 1], [2, 3, 1]])
 
 
 class Painted(GridProposer):
-    def __call__(self, pixels, stage=None):
+    def __call__(self, pixels, *_):
         bits = np.array([[0b0010], [0b1101], [0b1000]], np.uint8)
         label_map = LabelMap.stretched(CELLS, pixels.shape[:2])
         return Proposals(label_map, bits, [0.75, 0.5, 0.25], [0.5, 0.25, 0.125])

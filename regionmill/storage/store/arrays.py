@@ -1,7 +1,7 @@
 """The bytes of a two-dimensional Zarr v3 array under the sharding codec.
 
-zarr-python writes our metadata and is the tests' oracle. Shards go through this module, which is
-tens of times faster on random reads and safe after a fork.
+zarr-python is the tests' oracle. Shards go through this module, which is tens of times faster on
+random reads, safe after a fork, and quick to import.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import struct
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -19,6 +20,7 @@ ZSTD_LEVEL = 3  # level 6 saves an eighth of the bytes, and slows `fast` by 3%
 _ABSENT = 2**64 - 1
 _INDEX_ENTRY = struct.Struct("<QQ")  # an inner chunk's offset and length
 _LONGEST_CHUNK = 2**26
+_FRAME_START = b"\x28\xb5\x2f\xfd"  # of every zstd frame
 
 Chunks = Sequence[bytes]  # the compressed inner chunks of one block, left to right
 Ranges = Callable[[int, int], bytes]
@@ -53,31 +55,30 @@ class Array:
             part = values[:, start : start + self.chunk_width]
             padded = np.zeros((self.block_rows, self.chunk_width), self.dtype)
             padded[: part.shape[0], : part.shape[1]] = part
-            chunks.append(_sealed(zstd.compress(padded, ZSTD_LEVEL)))
+            chunks.append(compress(padded))
         return chunks
 
     def decode(self, chunks: Chunks) -> np.ndarray:
         """One block's rows, as far to the right as its chunks reach."""
         values = np.empty((len(chunks), self.block_rows, self.chunk_width), self.dtype)
         for chunk, target in zip(chunks, values, strict=True):
-            zstd.decompress(_unsealed(chunk), target)
+            zstd.decompress(unsealed(chunk), target)
         return values.swapaxes(0, 1).reshape(self.block_rows, -1)
 
     def pack(self, blocks: Sequence[Chunks]) -> bytes:
         """A shard's file: the index, then the chunks of its blocks in order."""
         index = np.full((self.shard_rows // self.block_rows, self._strip, 2), _ABSENT, "<u8")
-        offset = index.nbytes + 4
+        offset = self.index_bytes
         for block, chunks in enumerate(blocks):
             for column, chunk in enumerate(chunks):
                 index[block, column] = offset, len(chunk)
                 offset += len(chunk)
-        return b"".join([_sealed(index.tobytes()), *(c for chunks in blocks for c in chunks)])
+        return b"".join([sealed(index.tobytes()), *(c for chunks in blocks for c in chunks)])
 
     def unpack(self, data: bytes) -> Ranges:
         """Check a whole shard file's index, and return the file in the form that `fetch` takes."""
-        entries = self.shard_rows // self.block_rows * self._strip
-        _unsealed(data[: entries * _INDEX_ENTRY.size + 4])
-        return lambda start, stop: data[start:stop]
+        unsealed(data[: self.index_bytes])
+        return in_memory(data)
 
     def fetch(self, read: Ranges, block: int) -> list[bytes]:
         """One block's chunks, by reading only its own part of the index."""
@@ -94,9 +95,64 @@ class Array:
             chunks.append(read(offset, offset + length))
         return chunks
 
+    def metadata(self, rows: int) -> dict[str, Any]:
+        """The array's `zarr.json`."""
+        little_endian = {"name": "bytes", "configuration": {"endian": "little"}}
+        compressed = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
+        sharding = {
+            "chunk_shape": [self.block_rows, self.chunk_width],
+            "codecs": [little_endian, compressed, {"name": "crc32c"}],
+            "index_codecs": [little_endian, {"name": "crc32c"}],
+            "index_location": "start",
+        }
+        shard_shape = [self.shard_rows, self.width]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [rows, self.width],
+            "dimension_names": ["image", f"{self.name}_column"],
+            "data_type": np.dtype(self.dtype).name,
+            "fill_value": 0,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+            "attributes": {},
+        }
+
+    @property
+    def index_bytes(self) -> int:
+        """The length of the index at the start of a shard's file, with its checksum."""
+        return self.shard_rows // self.block_rows * self._strip * _INDEX_ENTRY.size + 4
+
     @property
     def _strip(self) -> int:
         return self.width // self.chunk_width
+
+
+def in_memory(data: bytes) -> Ranges:
+    """A file that has been read whole, in the form that `Array.fetch` takes."""
+    return lambda start, stop: data[start:stop]
+
+
+def compress(values: np.ndarray) -> bytes:
+    """One chunk of any size."""
+    return sealed(zstd.compress(np.ascontiguousarray(values), ZSTD_LEVEL))
+
+
+def decompress(chunk: bytes, dtype: str) -> np.ndarray:
+    """The values of one chunk, flat, however many it holds."""
+    return np.frombuffer(zstd.decompress(unsealed(chunk)), dtype)
+
+
+def split(data: bytes) -> list[bytes]:
+    """Cut adjacent chunks apart without the index: each ends with its checksum, before a frame."""
+    chunks = []
+    start = cut = 0
+    while (cut := data.find(_FRAME_START, cut + 1)) > 0:
+        if cut - start > 4 and sealed(data[start : cut - 4]) == data[start:cut]:
+            chunks.append(data[start:cut])
+            start = cut
+    return [*chunks, data[start:]]
 
 
 def checksum(chunks: Chunks) -> int:
@@ -106,15 +162,17 @@ def checksum(chunks: Chunks) -> int:
 
 def verify(chunks: Chunks) -> None:
     for chunk in chunks:
-        _unsealed(chunk)
+        unsealed(chunk)
 
 
-def _sealed(data: bytes) -> bytes:
+def sealed(data: bytes) -> bytes:
+    """Append the CRC-32C."""
     return data + google_crc32c.value(data).to_bytes(4, "little")
 
 
-def _unsealed(sealed: bytes) -> bytes:
-    data = sealed[:-4]
-    if not data or google_crc32c.value(data) != int.from_bytes(sealed[-4:], "little"):
+def unsealed(chunk: bytes) -> bytes:
+    """Check the CRC-32C at the end, and return what precedes it."""
+    data = chunk[:-4]
+    if not data or google_crc32c.value(data) != int.from_bytes(chunk[-4:], "little"):
         raise Corrupt("fails its checksum")
     return data

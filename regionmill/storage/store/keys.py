@@ -1,24 +1,160 @@
-"""A store's list of images, read in small blocks so that no process holds all of it."""
+"""Read a store's list of images, in small blocks so that no process need hold all of it.
+
+An image's *row* is its place in the arrays, and never changes. Its *position* is its place among
+the rows that have not been removed. The two are equal until an update removes or replaces an image.
+
+An update replaces the list's files with longer ones, perhaps with wider rows. So reads take the
+width from the data, and a reader with an older manifest still finds its own rows.
+"""
 
 from __future__ import annotations
 
+import json
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import overload
 
 import numpy as np
 
-from regionmill.storage.store.records import Entry
-from regionmill.storage.store.shards import Shards
+from regionmill.storage import files
+from regionmill.storage.store import arrays
+from regionmill.storage.store.arrays import Corrupt, Ranges
+from regionmill.storage.store.layout import ENTRY_COLUMNS, LIST_ARRAYS
+from regionmill.storage.store.manifest import ROOT_FILE, Manifest
+from regionmill.storage.store.records import Entry, ImageId
+from regionmill.storage.store.rows import row_texts
+from regionmill.storage.store.shards import checking
+
+_KEYS_AT_ONCE = 16384
+
+
+class ListReader:
+    """The arrays that list the images, by row. Those of a remote store are fetched only once."""
+
+    def __init__(self, url: str, manifest: Manifest) -> None:
+        self.url, self.manifest = url, manifest
+        self._fetched: dict[str, bytes] = {}
+
+    def __reduce__(self) -> tuple[type[ListReader], tuple[str, Manifest]]:
+        return ListReader, (self.url, self.manifest)
+
+    def keys(self, start: int, stop: int) -> list[str]:
+        return [key for block in self._blocks("keys", start, stop) for key in row_texts(block)]
+
+    def entries(self, start: int, stop: int) -> np.ndarray:
+        """Return int64 (rows, len(ENTRY_COLUMNS)), with -1 where there is no value."""
+        table = np.full((stop - start, len(ENTRY_COLUMNS)), -1, np.int64)
+        filled = 0
+        for block in self._blocks("entries", start, stop):
+            table[filled : filled + len(block), : block.shape[1]] = block
+            filled += len(block)
+        return table
+
+    def ids(self, start: int, entries: np.ndarray) -> list[ImageId]:
+        """Return the ids of the rows from `start` on, whose `entries` are given."""
+        numbers: list[ImageId] = entries[:, 0].tolist()
+        if "text_ids" not in self.manifest.arrays:
+            return numbers
+        blocks = self._blocks("text_ids", start, start + len(entries))
+        texts = (text for block in blocks for text in row_texts(block))
+        return [json.loads(text) if text else n for text, n in zip(texts, numbers, strict=True)]
+
+    @cached_property
+    def key_hashes(self) -> np.ndarray:
+        return self._column("key_hashes")
+
+    def removed_in(self) -> np.ndarray:
+        """Return the revision that removed each row, or 0, as of the manifest's own revision."""
+        if not self.manifest.removed:
+            return np.zeros(self.manifest.count, np.uint32)
+        revisions = self._column("removed")
+        revisions[revisions > self.manifest.revision] = 0
+        with checking(self._file("removed")):
+            if np.count_nonzero(revisions) != self.manifest.removed:
+                raise Corrupt("does not match the root metadata")
+        return revisions
+
+    @cached_property
+    def _removed_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.removed_in() if self.manifest.removed else [])
+
+    @cached_property
+    def _live_before_removed(self) -> np.ndarray:
+        return self._removed_rows - np.arange(len(self._removed_rows))
+
+    def rows_of(self, positions: np.ndarray | int) -> np.ndarray:
+        """Return the row of each position."""
+        return positions + self._live_before_removed.searchsorted(positions, "right")
+
+    def positions_of(self, rows: np.ndarray | int) -> np.ndarray:
+        """Return how many images precede each row: its position, unless it has been removed."""
+        return rows - self._removed_rows.searchsorted(rows)
+
+    def verify(self) -> None:
+        """Check every byte of the list, and that each array has its metadata."""
+        for name, array in self.manifest.arrays.items():
+            if name in LIST_ARRAYS:
+                with checking(self._file(name)) as url:
+                    read = array.unpack(files.read(url))
+                    for block in range(array.shard_rows // array.block_rows):
+                        arrays.verify(array.fetch(read, block))
+        self.removed_in()
+        for name, array in self.manifest.arrays.items():
+            with checking(f"{self.url}/{name}/{ROOT_FILE}") as url:
+                try:
+                    shape = json.loads(files.read(url))["shape"]
+                except (KeyError, TypeError, ValueError):
+                    raise Corrupt("is not an array's metadata") from None
+                if shape != [self.manifest.count, array.width]:
+                    raise Corrupt("does not match the root metadata")
+
+    def _blocks(self, name: str, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Yield the rows from `start` up to `stop`, a block at a time."""
+        size = self.manifest.arrays[name].block_rows
+        with self._opened(name) as read:
+            for block in range(start // size, -(-stop // size)):
+                rows = self._values(name, read, block).reshape(size, -1)
+                yield rows[max(start - block * size, 0) : stop - block * size]
+
+    def _column(self, name: str) -> np.ndarray:
+        array, count = self.manifest.arrays[name], self.manifest.count
+        with self._opened(name) as read:
+            blocks = range(array.shard_rows // array.block_rows)
+            values = np.concatenate([self._values(name, read, block) for block in blocks])
+            if len(values) < count:
+                raise Corrupt("is cut short")
+        return values[:count]
+
+    def _values(self, name: str, read: Ranges, block: int) -> np.ndarray:
+        array = self.manifest.arrays[name]
+        chunks = array.fetch(read, block)
+        if not chunks:
+            raise Corrupt("has a broken index")
+        return arrays.decompress(chunks[0], array.dtype)
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[Ranges]:
+        with checking(self._file(name)) as url:
+            if files.is_local(url):
+                with files.ranges(url) as read:
+                    yield read
+                return
+            if name not in self._fetched:
+                self._fetched[name] = files.read(url)
+            yield arrays.in_memory(self._fetched[name])
+
+    def _file(self, name: str) -> str:
+        return f"{self.url}/{self.manifest.arrays[name].file(0)}"
 
 
 class Keys(Sequence[str]):
-    """The keys in order. It behaves as a list, and finds a key without a search."""
+    """The keys by position. It behaves as a list, and finds a key without a search."""
 
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
-        self._count = shards.manifest.count
-        self._hashes: np.ndarray | None = None
+    def __init__(self, reader: ListReader) -> None:
+        self._reader = reader
+        self._count = reader.manifest.count - reader.manifest.removed
 
     def __len__(self) -> int:
         return self._count
@@ -30,15 +166,18 @@ class Keys(Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         chosen = range(self._count)[index]
         if isinstance(chosen, int):
-            return self._texts(chosen, chosen + 1)[0]
+            row = int(self._reader.rows_of(chosen))
+            return self._reader.keys(row, row + 1)[0]
         if not chosen:
             return []
-        low, high = sorted((chosen[0], chosen[-1]))
-        return self._texts(low, high + 1)[:: chosen.step]
+        rows = self._reader.rows_of(np.arange(chosen.start, chosen.stop, chosen.step))
+        first = int(rows.min())
+        keys = self._reader.keys(first, int(rows.max()) + 1)
+        return [keys[offset] for offset in (rows - first).tolist()]
 
     def __iter__(self) -> Iterator[str]:
-        for start in range(0, self._count, 16384):
-            yield from self[start : start + 16384]
+        for start in range(0, self._count, _KEYS_AT_ONCE):
+            yield from self[start : start + _KEYS_AT_ONCE]
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self.find(key) is not None
@@ -49,25 +188,25 @@ class Keys(Sequence[str]):
     def __repr__(self) -> str:
         return repr(self[:]) if self._count <= 6 else f"{repr(self[:5])[:-1]}, ..., {self[-1]!r}]"
 
-    def __reduce__(self) -> tuple[type[Keys], tuple[Shards]]:
-        return Keys, (self._shards,)
-
     def find(self, key: str) -> int | None:
-        """The position of a key, or None."""
-        if self._hashes is None:
-            self._hashes = self._shards.list_rows("key_hashes", 0, self._count)[:, 0]
-        candidates = np.flatnonzero(self._hashes == zlib.crc32(key.encode(errors="replace")))
-        return next((position for position in candidates.tolist() if self[position] == key), None)
+        """Return the position of a key, or None."""
+        rows = np.flatnonzero(self._reader.key_hashes == zlib.crc32(key.encode(errors="replace")))
+        for position in self._reader.positions_of(rows).tolist():
+            if position < self._count and self[position] == key:
+                return int(position)
+        return None
 
     def entries(self, start: int, stop: int) -> list[Entry]:
-        numbers = self._shards.list_rows("entries", start, stop).tolist()
-        return [
-            Entry(position, key, image_id, None if offset < 0 else (offset, length))
-            for position, key, (image_id, offset, length) in zip(
-                range(start, stop), self._texts(start, stop), numbers, strict=True
-            )
-        ]
-
-    def _texts(self, start: int, stop: int) -> list[str]:
-        rows = self._shards.list_rows("keys", start, stop)
-        return [text.decode() for text in rows.view(f"S{rows.shape[1]}")[:, 0].tolist()]
+        """Return the entries of the positions from `start` up to `stop`."""
+        if stop <= start:
+            return []
+        rows = self._reader.rows_of(np.arange(start, stop)).tolist()
+        first, end = rows[0], rows[-1] + 1
+        keys, table = self._reader.keys(first, end), self._reader.entries(first, end)
+        ids, spans = self._reader.ids(first, table), table[:, 1:3].tolist()
+        entries = []
+        for position, row in enumerate(rows, start):
+            offset, length = spans[row - first]
+            span = None if offset == length == -1 else (offset, length)
+            entries.append(Entry(position, keys[row - first], ids[row - first], span))
+        return entries

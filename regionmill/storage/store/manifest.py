@@ -1,148 +1,146 @@
-"""What a store freezes when it is made: its images, its settings and the shape of its arrays."""
+"""A store's root metadata: its settings, where its images are, and the shapes of its arrays."""
 
 from __future__ import annotations
 
-import hashlib
 import json
-from dataclasses import asdict, dataclass
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from regionmill.errors import RegionmillError
+from regionmill.settings import Settings
 from regionmill.storage import files
-from regionmill.storage.sources import Source
+from regionmill.storage.sources import Origin
+from regionmill.storage.store import layout
 from regionmill.storage.store.arrays import Array
-from regionmill.storage.store.records import BOX_COLUMNS, CAUSE_BYTES, Info
+from regionmill.storage.store.records import DATA_ARRAYS, Info
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROOT_FILE = "zarr.json"
-RUNS = "runs"  # a group with one member per run; its metadata is the last thing made
+RUNS = "runs"  # a group with a member for each run
+REVISIONS = "revisions"  # a group with a copy of the list of images; see `revisions`
 
-LIST_ARRAYS = ("keys", "key_hashes", "entries")
+# The fields that say how to read the arrays. A checksum covers them from format 2 on.
+_STRUCTURE = ("count", "shard_size", "arrays", "revision", "removed", "next_id")
 
-_MAX_PROPOSALS = 32768
-_LIST_BLOCK = 256
+
+class DamagedStore(RegionmillError):
+    """A file of the store is missing, or does not hold what was written."""
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """The `regionmill` attribute of the root group."""
+    """The `regionmill` attribute of the root group. The defaults are those of format 1."""
 
-    count: int
+    count: int  # rows, those of removed images too
     shard_size: int
-    settings: dict[str, Any]
-    fingerprint: Any  # model hashes and the algorithm's version
+    settings: dict[str, Any]  # the fields of `Settings`
+    fingerprint: Any  # the model's hash and the algorithm's version
     weights: dict[str, str]  # the paths of the user's own `model` and `backbone`, for a rerun
-    origin: dict[str, Any]
-    category_id: int
-    list_digest: str
+    origin: dict[str, Any]  # the fields of `Origin`
+    category_id: int | str
+    list_digest: str  # of the first list of images; it identifies the store through all updates
     arrays: dict[str, Array]
-
-    @classmethod
-    def plan(
-        cls,
-        source: Source,
-        shard_size: int,
-        settings: dict[str, Any],
-        fingerprint: Any,
-        category_id: int = 1,
-        weights: dict[str, str] | None = None,
-    ) -> Manifest:
-        key_width = max(map(len, map(str.encode, source.keys)))
-        return cls(
-            count=len(source),
-            shard_size=shard_size,
-            settings=_as_json(settings),
-            fingerprint=_as_json(fingerprint),
-            weights=weights or {},
-            origin=source.origin.as_dict(),
-            category_id=category_id,
-            list_digest=_digest(source),
-            arrays=_arrays(len(source), shard_size, key_width, settings.get("top_k")),
-        )
+    revision: int = 0  # how often the list has been written
+    removed: int = 0  # rows that no image has any more
+    next_id: int = 0  # no image has had this id, or a higher one
+    classes: list[str] | None = None  # the names of the source's class labels
+    merged_from: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, url: str) -> Manifest | None:
-        """The manifest of the store at `url`, or None if there is no root file."""
-        name = files.redact(url)
+        """Return the manifest of the store at `url`, or None if there is no root file.
+
+        Raises `DamagedStore` if its values are of the wrong types or contradict one another.
+        """
         try:
             fields = json.loads(files.read(files.join(url, ROOT_FILE)))["attributes"]["regionmill"]
-            if (version := fields.pop("format_version")) > FORMAT_VERSION:
-                raise RegionmillError(f"{name}: store format {version} needs a newer regionmill")
-            arrays = {array["name"]: Array(**array) for array in fields.pop("arrays")}
-            return cls(**fields, arrays=arrays)
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise RegionmillError(f"{name}: cannot read a store: {files.describe(error)}") from None
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise RegionmillError(f"{name}: not a regionmill store, or a damaged one") from None
+            raise files.refusal(url, f"cannot read a store: {files.describe(error)}") from None
+        except (KeyError, TypeError, ValueError, RecursionError):
+            raise files.refusal(url, "not a regionmill store, or a damaged one") from None
+        try:
+            return cls._parse(url, fields)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise DamagedStore(files.redact(f"{url}/{ROOT_FILE}: is damaged: {cause}")) from None
 
-    def as_attributes(self) -> dict[str, Any]:
-        fields = asdict(self)
-        fields["arrays"] = list(fields["arrays"].values())
-        return {"regionmill": {"format_version": FORMAT_VERSION, **fields}}
+    @classmethod
+    def _parse(cls, url: str, fields: dict[str, Any]) -> Manifest:
+        version = fields.pop("format_version")
+        _require_count("format_version", version)
+        if version > FORMAT_VERSION:
+            raise files.refusal(url, f"store format {version} needs a newer regionmill")
+        for name in ("count", "shard_size"):
+            _require_count(name, fields[name])
+        if version > 1 and fields.pop("checksum") != _checksum(fields):
+            raise ValueError(f"one of {', '.join(_STRUCTURE)} has been altered")
+        arrays = {array["name"]: Array(**array) for array in fields.pop("arrays")}
+        fields["settings"] = Settings().as_dict() | fields["settings"]  # later ones had defaults
+        manifest = cls(**fields, arrays=arrays)
+        manifest._check()
+        return manifest
+
+    def _check(self) -> None:
+        for array in self.arrays.values():
+            for size in (array.width, array.shard_rows, array.block_rows, array.chunk_width):
+                _require_count(f"a size of {array.name}", size)
+        expected = layout.list_arrays(self.count, self.arrays["keys"].width)
+        if any(self.arrays[name] != expected[name] for name in ("keys", "key_hashes")):
+            raise ValueError(f"count {self.count} does not fit the arrays")
+        for name in (*DATA_ARRAYS, "causes", "info"):
+            if self.arrays[name].shard_rows != self.shard_size:
+                raise ValueError(f"shard_size {self.shard_size} does not fit the arrays")
+        if not isinstance(Origin(**self.origin).root, str) or not isinstance(self.weights, dict):
+            raise ValueError("origin or weights is of the wrong type")
+        try:
+            Settings.of(**self.settings)
+        except RegionmillError as error:
+            raise ValueError(error) from None
+
+    def metadata(self) -> dict[str, bytes]:
+        """Return every `zarr.json` of the store by its path, with the root's last."""
+        fields = asdict(self) | {"arrays": [asdict(array) for array in self.arrays.values()]}
+        attributes = {"format_version": FORMAT_VERSION, **fields, "checksum": _checksum(fields)}
+        documents = {
+            f"{name}/{ROOT_FILE}": json.dumps(array.metadata(self.count), indent=2).encode()
+            for name, array in self.arrays.items()
+        }
+        for name in (REVISIONS, RUNS):
+            documents[f"{name}/{ROOT_FILE}"] = group_metadata({})
+        return documents | {ROOT_FILE: group_metadata({"regionmill": attributes})}
 
     @property
     def shard_count(self) -> int:
         return -(-self.count // self.shard_size)
 
-    def positions(self, shard: int) -> range:
+    @property
+    def has_extras(self) -> bool:
+        """Whether rows hold objectness, areas and extents. Those begun in format 1 never do."""
+        return self.arrays["info"].width == len(Info._fields)
+
+    def rows(self, shard: int) -> range:
         return range(shard * self.shard_size, min((shard + 1) * self.shard_size, self.count))
 
-    def other_settings(self, asked: dict[str, Any]) -> list[str]:
+    def other_settings(self, asked: Mapping[str, Any]) -> list[str]:
+        """Describe each setting of the store that differs from the one asked for."""
         own = self.settings
         return [f"{k} {own[k]}, not {v}" for k, v in asked.items() if own.get(k, v) != v]
 
-    def differences(self, asked: Manifest) -> list[str]:
-        """Why a run of `asked` cannot continue this store. The images' root may differ."""
-        found = self.other_settings(asked.settings)
-        if not found and self.fingerprint != asked.fingerprint:
-            found.append(f"the model or algorithm {self.fingerprint}, not {asked.fingerprint}")
-        if self.count != asked.count:
-            found.append(f"another list of images ({self.count:,} of them, not {asked.count:,})")
-        elif self.list_digest != asked.list_digest:
-            found.append("another list of images (as many, with other names, ids or order)")
-        return found
+
+def group_metadata(attributes: Mapping[str, Any]) -> bytes:
+    """Return the `zarr.json` of a group."""
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    return json.dumps(group, indent=2).encode()
 
 
-def _as_json(value: Any) -> Any:
-    return json.loads(json.dumps(value))
+def _require_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{name} is {value!r:.40}, not a whole number from 1")
 
 
-def _digest(source: Source) -> str:
-    digest = hashlib.sha256()
-    for start in range(0, len(source), 65536):
-        digest.update("".join(f"{key}\0" for key in source.keys[start : start + 65536]).encode())
-    for numbers in (source.ids, source.spans):
-        if numbers is not None:
-            digest.update(numbers.astype("<i8").tobytes())
-    return digest.hexdigest()
-
-
-def _arrays(count: int, shard_size: int, key_width: int, top_k: int | None) -> dict[str, Array]:
-    def whole_list(name: str, dtype: str, width: int, block_rows: int) -> Array:
-        return Array(name, dtype, width, _round_up(count, block_rows), block_rows, width)
-
-    def per_shard(name: str, dtype: str, width: int) -> Array:
-        return Array(name, dtype, width, shard_size, shard_size, width)
-
-    def per_image(name: str, dtype: str, width: int, chunk_width: int) -> Array:
-        return Array(name, dtype, _round_up(width, chunk_width), shard_size, 1, chunk_width)
-
-    most = min(top_k or _MAX_PROPOSALS, _MAX_PROPOSALS)
-    bits_width = min(most * 4096, 2**24)  # 4,096 bytes are 32,768 superpixels
-    arrays = [
-        whole_list("keys", "<u1", key_width, _LIST_BLOCK),
-        whole_list("key_hashes", "<u4", 1, min(count, 2**20)),
-        whole_list("entries", "<i8", 3, _LIST_BLOCK),
-        per_image("boxes", "<f4", most * BOX_COLUMNS, min(most, 1024) * BOX_COLUMNS),
-        per_image("labels", "<u2", 2**19, 2**16),
-        per_image("bits", "<u1", bits_width, min(most * 128, 2**17)),
-        per_shard("causes", "<u1", CAUSE_BYTES),
-        per_shard("info", "<u4", len(Info._fields)),
-    ]
-    return {array.name: array for array in arrays}
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step
+def _checksum(fields: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps([fields[name] for name in _STRUCTURE], sort_keys=True).encode())

@@ -4,38 +4,30 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, SupportsIndex
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
-from regionmill.regions.labelmap import LabelMap
-from regionmill.regions.proposals import Proposals
 from regionmill.storage import files
 from regionmill.storage.files import Location
-from regionmill.storage.sources import Origin
-from regionmill.storage.store.arrays import Chunks
-from regionmill.storage.store.keys import Keys
+from regionmill.storage.sources import Classes, Origin
+from regionmill.storage.store.image import Image, record_of
+from regionmill.storage.store.keys import Keys, ListReader
+from regionmill.storage.store.layout import ENTRY_COLUMNS
 from regionmill.storage.store.manifest import Manifest
-from regionmill.storage.store.records import (
-    BOX_COLUMNS,
-    Entry,
-    Info,
-    Record,
-    Status,
-    image_checksum,
-)
+from regionmill.storage.store.records import DATA_ARRAYS, Entry, ImageId, Info, Record, Status
+from regionmill.storage.store.rows import Row
 from regionmill.storage.store.runs import read_logs
 from regionmill.storage.store.shards import Shards
 
+if TYPE_CHECKING:  # it loads Numba, which `status` and `merge` can do without
+    from regionmill.regions.proposals import Proposals
+
 Index = SupportsIndex | str
-
-
-class NoProposals(RegionmillError):
-    """The image failed, or its turn has not come."""
 
 
 class UnknownKey(RegionmillError, KeyError):
@@ -44,64 +36,45 @@ class UnknownKey(RegionmillError, KeyError):
     __str__ = RegionmillError.__str__  # KeyError would put the message in quotes
 
 
-@dataclass(frozen=True)
-class Image:
-    """All that a store holds about one image."""
-
-    entry: Entry
-    record: Record
-    _store: Store = field(repr=False)
-    _info: Info = field(repr=False)
-    _chunks: Mapping[str, Chunks] = field(repr=False)  # empty where they are still to be read
-
-    @property
-    def proposals(self) -> Proposals:
-        """The proposals, decoded anew. `NoProposals` gives the cause if there are none."""
-        self._require_ok()
-        return _proposals(self._store.shards, self.entry.position, self._info, self._chunks)
-
-    def read(self) -> bytes:
-        """The image file from the source, unless it has changed since its proposals were made."""
-        self._require_ok()
-        origin = self._store.origin
-        try:
-            return self.checked(origin.read(self.entry.key, self.entry.span))
-        except OSError as error:
-            raise RegionmillError(
-                f"{files.redact(origin.url(self.entry.key))}: {files.describe(error)}; "
-                "if the images have moved, give their new root"
-            ) from None
-
-    def checked(self, data: bytes) -> bytes:
-        """`data`, if it is the file that the proposals were made from."""
-        if image_checksum(data) != self.record.checksum:
-            raise RegionmillError(
-                f"{self.entry.key} in {files.redact(self._store.origin.root)}: "
-                "has changed since its proposals were made"
-            )
-        return data
-
-    def _require_ok(self) -> None:
-        if not self.record.ok:
-            cause = self.record.cause or "not done yet; repeat `regionmill run` to finish the store"
-            raise NoProposals(f"{self.entry.key} in {files.redact(self._store.url)}: {cause}")
-
-
 class Store:
-    """The proposals of a list of images.
+    """The proposals of a list of images, by position or by key.
 
-    `store[0]` and `store["n01440764/a.JPEG"]` are Proposals, whose masks are read on first use.
-    A Store holds no open file, so it may be pickled or forked, and read during a run.
+    A store holds no open file, so it may be pickled or forked, and read during a run. It keeps the
+    list of images that it was opened with: open it again to see an update.
+
+    Parameters
+    ----------
+    url, root
+        As for `regionmill.open`.
+
+    Attributes
+    ----------
+    keys : sequence of str
+        The images' names in the source, by position.
+    settings : dict
+        What the store was made with: every field of `regionmill.Settings`.
+    category_id : int or str
+        The category that COCO results get.
+    shard_count : int
+        The number of shards, which `shard` reads one at a time.
+
+    Examples
+    --------
+    >>> store = regionmill.open("photos.zarr")
+    >>> boxes = store["cats/1.jpg"][:100].boxes
+    >>> for key, proposals in zip(store.keys, store):
+    ...     print(key, len(proposals))
     """
 
     def __init__(self, url: Location, root: Location | None = None) -> None:
         self.url = files.normalize(url)
         manifest = Manifest.read(self.url)
         if manifest is None:
-            raise RegionmillError(f"{files.redact(self.url)}: no store here")
+            raise files.refusal(self.url, "no store here")
         self.manifest = manifest
         self.shards = Shards(self.url, manifest)
-        self.keys = Keys(self.shards)
+        self.listed = ListReader(self.url, manifest)
+        self.keys = Keys(self.listed)
         self.settings: dict[str, Any] = manifest.settings
         self.category_id = manifest.category_id
         self.shard_size = manifest.shard_size
@@ -109,31 +82,46 @@ class Store:
         self._root = None if root is None else files.normalize(root)
 
     def __len__(self) -> int:
-        return self.manifest.count
+        return len(self.keys)
 
     def __getitem__(self, index: Index) -> Proposals:
+        """Return an image's proposals, whose masks are read on first use.
+
+        An image that an update has yet to search again gives its earlier proposals.
+
+        Raises
+        ------
+        RegionmillError
+            If the image failed or is not done yet, with the cause, or if the store is damaged.
+        KeyError, IndexError
+            If there is no such image.
+        """
         position = self.position(index)
-        shard, row = divmod(position, self.shard_size)
-        info = Info(*self.shards.info(shard)[row].tolist())
-        if info.status != Status.OK:
+        row = int(self.listed.rows_of(position))
+        result = self._result(row)
+        if result.info.status == Status.PENDING and self.manifest.removed:
+            replaced = int(self.listed.entries(row, row + 1)[0, ENTRY_COLUMNS.index("replaces")])
+            if replaced >= 0:
+                row, result = replaced, self._result(replaced)
+        if result.info.status != Status.OK:
             return self.image(position).proposals
-        return _proposals(self.shards, position, info, {})
+        return self.shards.proposals(row, result)
 
     def __iter__(self) -> Iterator[Proposals]:
         for shard in range(self.shard_count):
             for image in self.shard(shard):
-                yield image.proposals
+                yield image.proposals if image.record.ok else self[image.entry.position]
 
     def __contains__(self, key: object) -> bool:
         return key in self.keys
 
     def __repr__(self) -> str:
-        method = self.settings.get("method")
+        method = self.settings["method"]
         return f"<Store {files.redact(self.url)}: {len(self):,} images, method {method}>"
 
     @cached_property
     def origin(self) -> Origin:
-        """Where the images are: at `root`, at their first root, or at a later run's."""
+        """Where the images are: at `root`, at the store's own root, or at a later run's."""
         origin = Origin(**self.manifest.origin)
         if self._root is not None:
             return origin.moved(self._root)
@@ -143,8 +131,22 @@ class Store:
                     return replace(origin, root=log.root)
         return origin
 
+    @property
+    def ids(self) -> list[ImageId]:
+        """Every image's id, by position."""
+        by_row = self.listed.ids(0, self.listed.entries(0, self.manifest.count))
+        return [by_row[row] for row in self.live_rows().tolist()]
+
+    @property
+    def classes(self) -> Classes | None:
+        """The class labels that came with the images, by position, if the source had any."""
+        if self.manifest.classes is None:
+            return None
+        by_row = self.listed.entries(0, self.manifest.count)[:, ENTRY_COLUMNS.index("class")]
+        return Classes(self.manifest.classes, by_row[self.live_rows()].astype(np.int32))
+
     def position(self, index: Index) -> int:
-        """The position of a key, or of a position that may count from the end."""
+        """Return the position of a key, or of a position that may count from the end."""
         if isinstance(index, str):
             if (found := self.keys.find(index)) is None:
                 raise UnknownKey(
@@ -152,68 +154,87 @@ class Store:
                     f"its first key is {self.keys[0]!r}"
                 )
             return found
-        position, count = operator.index(index), self.manifest.count
+        position, count = operator.index(index), len(self)
         if not -count <= position < count:
             raise IndexError(f"no image {position} in a store of {count}")
         return position % count
 
     def entry(self, index: Index) -> Entry:
+        """Return an image's `position`, `key`, `image_id`, and `span` in its archive."""
         position = self.position(index)
         return self.keys.entries(position, position + 1)[0]
 
     def record(self, index: Index) -> Record:
-        return _record(*self._outcome(self.position(index)))
+        """Return an image's `status`, `cause`, `size`, `exif`, `count` and `checksum`."""
+        return record_of(self._result(int(self.listed.rows_of(self.position(index)))))
 
-    def image(self, index: Index) -> Image:
+    def image(self, index: Index, masks: bool = False) -> Image:
+        """Return an image's `entry`, `record` and `proposals`, also if it failed.
+
+        With `masks`, its boxes and masks are fetched now and side by side, not on first use.
+        """
         entry = self.entry(index)
-        info, cause = self._outcome(entry.position)
-        return Image(entry, _record(info, cause), self, info, {})
+        row = int(self.listed.rows_of(entry.position))
+        result = self._result(row)
+        if masks and result.info.status == Status.OK:
+            found = self.shards.each(lambda a: self.shards.chunks(a, row, result.info), DATA_ARRAYS)
+            result.chunks.update(zip(DATA_ARRAYS, found, strict=True))
+        return Image(entry, record_of(result), self.origin, self.shards, row, result)
 
     def image_bytes(self, index: Index) -> bytes:
-        """The image's file from the source, unless it has changed since its proposals were made."""
+        """Return the image's file from the source. Raises `RegionmillError` if it has changed."""
         return self.image(index).read()
 
+    def shard(self, shard: int, masks: bool = True) -> list[Image]:
+        """Return a shard's images, failed and unfinished ones too, from one read of each file.
+
+        Without `masks`, an image's masks are read only if they are used.
+        """
+        positions = self.positions(shard)
+        if not positions:
+            return []
+        entries = self.keys.entries(positions.start, positions.stop)
+        rows = self.listed.rows_of(np.array(positions)).tolist()
+        results = self.shards.rows(shard, DATA_ARRAYS if masks else ["boxes"])
+        images = []
+        for entry, row in zip(entries, rows, strict=True):
+            result = results[row % self.shard_size]
+            images.append(Image(entry, record_of(result), self.origin, self.shards, row, result))
+        return images
+
     def positions(self, shard: int) -> range:
-        return self.manifest.positions(shard)
+        """Return the positions of a shard's images. After an update there may be few, or none."""
+        rows = self.manifest.rows(shard)
+        return range(self.listed.positions_of(rows.start), self.listed.positions_of(rows.stop))
 
     def shard_of(self, positions: np.ndarray) -> np.ndarray:
-        return positions // self.shard_size
+        """Return the shard of each position."""
+        return self.listed.rows_of(positions) // self.shard_size
 
-    @property
-    def ids(self) -> list[int | str]:
-        return [entry.image_id for entry in self.keys.entries(0, len(self))]
-
-    def shard(self, shard: int, masks: bool = True) -> list[Image]:
-        """A shard's images, failed and unfinished ones too, from one read of each of its files."""
-        positions = self.manifest.positions(shard)
-        entries = self.keys.entries(positions.start, positions.stop)
-        return [
-            Image(entry, _record(row.info, row.cause), self, row.info, row.chunks)
-            for entry, row in zip(entries, self.shards.rows(shard), strict=True)
-        ]
+    def live_rows(self) -> np.ndarray:
+        """Return each image's row in the Zarr arrays, by position."""
+        return self.listed.rows_of(np.arange(len(self)))
 
     def statuses(self) -> np.ndarray:
-        """Every image's `Status`, as uint8."""
-        statuses = np.zeros(len(self), np.uint8)
-        marked = self.shards.marked()
-        columns = self.shards.each(lambda s: self.shards.info(s)[:, 0].astype(np.uint8), marked)
-        for shard, column in zip(marked, columns, strict=True):
-            statuses[shard * self.shard_size :][: len(column)] = column
-        return statuses
+        """Return every image's status, uint8 (n,): 0 not done, 1 done, and higher if it failed."""
+        return self.shards.outcomes()[:, 0].astype(np.uint8)[self.live_rows()]
 
     def failures(self, statuses: np.ndarray | None = None) -> dict[str, str]:
-        """The cause for each key that failed. Pass `statuses` if you have them already."""
+        """Return the cause for each key that failed. Pass `statuses` if you have them already."""
         failed = np.flatnonzero((self.statuses() if statuses is None else statuses) > Status.OK)
-        found = self.shards.each(self.shard_failures, np.unique(failed // self.shard_size).tolist())
+        found = self.shards.each(self.shard_failures, np.unique(self.shard_of(failed)).tolist())
         return {key: cause for failures in found for key, cause in failures.items()}
 
     def shard_failures(self, shard: int) -> dict[str, str]:
-        keys = self.keys[shard * self.shard_size : (shard + 1) * self.shard_size]
+        """Return the cause for each key of a shard that failed."""
+        positions = self.positions(shard)
+        keys = self.keys[positions.start : positions.stop]
+        places = self.listed.rows_of(np.array(positions, np.int64)) % self.shard_size
         causes = self.shards.causes(shard, self.shards.info(shard))
-        return {key: cause for key, cause in zip(keys, causes, strict=True) if cause}
+        return {key: causes[at] for key, at in zip(keys, places, strict=True) if causes[at]}
 
     def stage_seconds(self) -> dict[str, float]:
-        """The mean seconds that an image spent in each stage, over all runs."""
+        """Return the mean seconds that an image spent in each stage, over all runs."""
         logs = read_logs(self.url)
         images = sum(log.timed_images for log in logs)
         seconds: Counter[str] = Counter()
@@ -221,40 +242,45 @@ class Store:
             seconds.update(log.stage_seconds)
         return {stage: total / images for stage, total in seconds.items()} if images else {}
 
-    def _outcome(self, position: int) -> tuple[Info, str]:
-        shard, row = divmod(position, self.shard_size)
+    def versions(self) -> dict[str, list[str]]:
+        """Return the versions of each library that the runs searched with, the earliest first."""
+        found: dict[str, list[str]] = {}
+        for log in read_logs(self.url):
+            for library, versions in log.versions.items():
+                found[library] = list(dict.fromkeys([*found.get(library, []), *versions]))
+        return found
+
+    def _result(self, row: int) -> Row:
+        """Return a row's `info` and cause, with no chunks read."""
+        shard, place = divmod(row, self.shard_size)
         table = self.shards.info(shard)
-        info = Info(*table[row].tolist())
-        return info, self.shards.causes(shard, table)[row] if info.status > Status.OK else ""
+        info = Info(*table[place].tolist())
+        failed = info.status > Status.OK
+        return Row(info, {}, self.shards.causes(shard, table)[place] if failed else "")
 
 
 def open(url: Location, root: Location | None = None) -> Store:
-    """Open the store at a path or URL. `root` says where the images are, if they have moved."""
+    """Open a store that `regionmill.run` or `regionmill.merge` wrote.
+
+    Parameters
+    ----------
+    url : str or path
+        A path, or an fsspec URL such as `s3://bucket/photos.zarr`.
+    root : str or path, optional
+        Where the images are, if they have moved.
+
+    Returns
+    -------
+    Store
+
+    Raises
+    ------
+    RegionmillError
+        If there is no store there, its metadata is damaged, or its format is a later release's.
+
+    Examples
+    --------
+    >>> store = regionmill.open("photos.zarr")
+    >>> mask = store[0].mask(0)
+    """
     return Store(url, root)
-
-
-def _record(info: Info, cause: str) -> Record:
-    size, checksum = (info.height, info.width), (info.image_bytes, info.image_crc32c)
-    return Record(Status(info.status), cause, size, info.exif, info.proposals, checksum)
-
-
-def _proposals(
-    shards: Shards, position: int, info: Info, chunks: Mapping[str, Chunks]
-) -> Proposals:
-    values = shards.values("boxes", position, info, chunks.get("boxes"))
-    table = values[: info.proposals * BOX_COLUMNS].reshape(-1, BOX_COLUMNS)
-    boxes, scores, predicted = table[:, :4].astype(np.int32), table[:, 4].copy(), table[:, 5].copy()
-    load = partial(_masks, shards, position, info, chunks)
-    return Proposals.lazy((info.height, info.width), boxes, scores, predicted, load)
-
-
-def _masks(
-    shards: Shards, position: int, info: Info, chunks: Mapping[str, Chunks]
-) -> tuple[LabelMap, np.ndarray]:
-    def matrix(name: str, rows: int, columns: int) -> np.ndarray:
-        values = shards.values(name, position, info, chunks.get(name))
-        return values[: rows * columns].reshape(rows, columns)
-
-    cells = matrix("labels", info.label_height, info.label_width)
-    bits = matrix("bits", info.proposals, info.bits_width)
-    return LabelMap.stretched(cells, (info.height, info.width)), bits

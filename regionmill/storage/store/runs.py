@@ -1,18 +1,27 @@
-"""The log of the runs on a store: their pace, for `status`, and their time by stage.
+"""What a store notes about the runs on it: their logs, and the file times that they saw.
 
-It holds all that differs between two runs of one command, so the arrays are equal byte for byte.
+The group `runs` holds all that differs between two runs of one command, so the arrays are equal
+byte for byte. A store is whole without it.
 """
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
+import numpy as np
+
+from regionmill.errors import RegionmillError
 from regionmill.storage import files
-from regionmill.storage.store.manifest import ROOT_FILE, RUNS
+from regionmill.storage.sources import FileStats
+from regionmill.storage.store import arrays
+from regionmill.storage.store.manifest import ROOT_FILE, RUNS, group_metadata
 
 LOG_SECONDS = 10  # how often a live run writes its log
+
+_STATS_FILE = "file-stats"
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class RunLog:
     rate: float = 0.0  # images a second, lately
     timed_images: int = 0
     stage_seconds: dict[str, float] = field(default_factory=dict)  # summed over the timed images
+    versions: dict[str, list[str]] = field(default_factory=dict)  # of the workers' libraries
 
 
 def log_file(url: str, name: str) -> str:
@@ -32,14 +42,37 @@ def log_file(url: str, name: str) -> str:
 
 
 def write_log(url: str, name: str, log: RunLog) -> None:
-    group = {"zarr_format": 3, "node_type": "group", "attributes": asdict(log)}
-    files.write(log_file(url, name), json.dumps(group).encode())
+    files.write(log_file(url, name), group_metadata(asdict(log)))
+
+
+def named_logs(url: str) -> Iterator[tuple[str, RunLog]]:
+    """Yield every readable log with its name."""
+    for name in files.names(files.join(url, RUNS)) if files.can_list(url) else ():
+        if name not in (ROOT_FILE, _STATS_FILE):
+            with suppress(OSError, KeyError, TypeError, ValueError):
+                yield name, RunLog(**json.loads(files.read(log_file(url, name)))["attributes"])
 
 
 def read_logs(url: str) -> list[RunLog]:
-    """Every readable log, the latest last. A store is whole without them."""
-    logs = []
-    for name in files.names(files.join(url, RUNS)):
-        with suppress(OSError, KeyError, TypeError, ValueError):
-            logs.append(RunLog(**json.loads(files.read(log_file(url, name)))["attributes"]))
-    return sorted(logs, key=lambda log: log.started)
+    """Return every readable log, the latest last."""
+    return sorted((log for _, log in named_logs(url)), key=lambda log: log.started)
+
+
+def read_stats(url: str, rows: int) -> FileStats:
+    """Return, by row, the size and version at which each file was last found to be unchanged.
+
+    They only spare a rerun the reading of files, so those that are lost count as unknown.
+    """
+    stats = FileStats(np.full(rows, FileStats.UNKNOWN, np.int64), np.zeros(rows, np.int64))
+    with suppress(OSError, arrays.Corrupt):
+        chunk = files.read(files.join(url, RUNS, _STATS_FILE))
+        sizes, versions = arrays.decompress(chunk, "<i8").reshape(2, -1)[:, :rows]
+        stats.sizes[: len(sizes)], stats.versions[: len(versions)] = sizes, versions
+    return stats
+
+
+def write_stats(url: str, stats: FileStats) -> None:
+    """Save what `read_stats` returns, unless the store is read-only."""
+    with suppress(RegionmillError):
+        table = np.stack([stats.sizes, stats.versions]).astype("<i8", copy=False)
+        files.write(files.join(url, RUNS, _STATS_FILE), arrays.compress(table))

@@ -1,179 +1,170 @@
-"""Make a store, and write its shards."""
+"""Make a store, and bring its list of images in line with its source.
+
+An update only appends rows and marks rows as removed. A changed image gets a new row under its old
+id. No row ever passes to another image, so readers and slow writers cannot mix two images up.
+"""
 
 from __future__ import annotations
 
-import re
-import zlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from regionmill.errors import RegionmillError
+from regionmill.settings import Settings
 from regionmill.storage import files
 from regionmill.storage.sources import Source
-from regionmill.storage.store.arrays import ZSTD_LEVEL, Array, Chunks, checksum
-from regionmill.storage.store.manifest import LIST_ARRAYS, ROOT_FILE, RUNS, Manifest
-from regionmill.storage.store.records import CAUSE_BYTES, DATA_ARRAYS, Info, Status
+from regionmill.storage.store import layout, revisions
+from regionmill.storage.store.changes import Comparison
+from regionmill.storage.store.ids import give_ids
+from regionmill.storage.store.image_list import ImageList, classes_of, spans_of
+from regionmill.storage.store.layout import ENTRY_COLUMNS
+from regionmill.storage.store.manifest import Manifest
+from regionmill.storage.store.reader import Store
+from regionmill.storage.store.records import ImageId, Status
 
-if TYPE_CHECKING:
-    from regionmill.regions.proposals import Proposals
 
-_CREDENTIALS = re.compile(r"://[^/]*@|\?.*(signature|sig|token|key|credential)=", re.IGNORECASE)
+@dataclass(frozen=True)
+class WantedIds:
+    """The ids that a COCO file gives a source's images."""
 
-
-class Row(NamedTuple):
-    """One image's result, compressed and ready for its shard."""
-
-    info: Info
-    chunks: dict[str, Chunks]
-    cause: str = ""
-
-    @classmethod
-    def of(
-        cls, manifest: Manifest, proposals: Proposals, exif: int, image_checksum: tuple[int, int]
-    ) -> Row:
-        from regionmill.regions.compaction import compacted  # Dask's workers need no Numba
-
-        cells, bits = compacted(proposals.label_map, proposals.bits)
-        boxes = np.column_stack([proposals.boxes, proposals.scores, proposals.predicted_iou])
-        chunks: dict[str, Chunks] = {}
-        for name, values in zip(DATA_ARRAYS, (boxes, cells, bits), strict=True):
-            array = manifest.arrays[name]
-            if values.size > array.width:
-                return cls.failed(Status.BAD, f"too many {name} for the store; set a lower top_k")
-            chunks[name] = array.encode(values.reshape(1, -1))
-        sizes = (*proposals.size, exif, len(proposals), *cells.shape, bits.shape[1])
-        checksums = (*image_checksum, *map(checksum, chunks.values()))
-        return cls(Info._make((Status.OK, *sizes, *checksums)), chunks)
+    ids: Sequence[ImageId | None] | None = None  # by index in the source
+    next_id: int = 0  # the least id for an image that has none
+    category_id: ImageId = 1
 
     @classmethod
-    def failed(cls, status: Status, cause: str) -> Row:
-        return cls(Info(status), dict.fromkeys(DATA_ARRAYS, ()), files.redact(cause))
+    def of(cls, source: Source) -> WantedIds:
+        return cls(source.given_ids, 0, source.category_id)
 
 
-def write_shard(url: str, manifest: Manifest, shard: int, rows: Sequence[Row]) -> None:
-    """Write a shard's data, then its `info`, which marks it as done.
-
-    Each file is replaced whole, and equal rows give equal bytes, so writers need no lock.
-    """
-
-    def write(name: str, blocks: Sequence[Chunks]) -> None:
-        array = manifest.arrays[name]
-        files.write(files.join(url, array.file(shard)), array.pack(blocks))
-
-    with ThreadPoolExecutor() as threads:  # the core is idle while they sync or upload
-        list(threads.map(lambda name: write(name, [r.chunks[name] for r in rows]), DATA_ARRAYS))
-    causes, info = manifest.arrays["causes"], manifest.arrays["info"]
-    failures = any(row.cause for row in rows)
-    if failures:
-        write("causes", [causes.encode(_text_rows([row.cause for row in rows], CAUSE_BYTES))])
-    write("info", [info.encode(np.array([row.info for row in rows], info.dtype))])
-    if not failures:
-        files.remove(files.join(url, causes.file(shard)))
-
-
-def unmark_shard(url: str, manifest: Manifest, shard: int) -> None:
-    """Make the next run rebuild a shard."""
-    files.remove(files.join(url, manifest.arrays["info"].file(shard)))
+def first_manifest(
+    source: Source,
+    settings: Settings,
+    fingerprint: Any,
+    category_id: ImageId = 1,
+    weights: dict[str, str] | None = None,
+    shard_size: int | None = None,
+) -> Manifest:
+    """Plan a new store. Nothing is written."""
+    shard_size = shard_size or layout.shard_size(len(source), settings.method, settings.resolution)
+    return Manifest(
+        count=len(source),
+        shard_size=shard_size,
+        settings=_as_json(settings.as_dict()),
+        fingerprint=_as_json(fingerprint),
+        weights=weights or {},
+        origin=source.origin.as_dict(),
+        category_id=category_id,
+        list_digest=list_digest(source),
+        arrays=layout.result_arrays(shard_size, settings.top_k, settings.resolution),
+        classes=_class_names(source),
+    )
 
 
-def unmark_list(url: str) -> None:
-    """Make the next run write the list of images and the metadata again."""
-    files.remove(files.join(url, RUNS, ROOT_FILE))
+def write_first_list(url: str, manifest: Manifest, source: Source, wanted: WantedIds) -> None:
+    """Write a row for each image. Of several writers, one wins: compare with the store after."""
+    given = give_ids(source.keys, wanted.ids, next_id=wanted.next_id)
+    manifest = replace(manifest, next_id=given.next_id)
+    commit_list(url, manifest, ImageList.of(source, given.ids))
 
 
-def existing_manifest(url: str) -> Manifest | None:
-    """The manifest of the store at `url`, None if the place is free, and else a refusal."""
-    if (manifest := Manifest.read(url)) is not None:
-        return manifest
-    others = [name for name in files.names(url) if not files.is_partial(name)]
-    # Another part of the same job may have claimed the place since the first look.
-    if others and (manifest := Manifest.read(url)) is None:
-        raise RegionmillError(f"{files.redact(url)}: is not a store, and holds {others[0]!r}")
-    return manifest
+def commit_list(url: str, manifest: Manifest, images: ImageList) -> bool:
+    """Write the revision that follows `manifest`. Return False if another writer was first."""
+    revised = replace(manifest, revision=manifest.revision + 1)
+    return revisions.commit(url, revised.revision, images.store_files(revised))
 
 
-def refuse_differences(url: str, differences: Sequence[str]) -> None:
-    if differences:
-        made = " and ".join(differences)
-        raise RegionmillError(f"{files.redact(url)}: was made with {made}; name a new store")
+def needs_amending(comparison: Comparison) -> bool:
+    """Whether the same images now lie elsewhere in their archives, or have other class labels."""
+    store, source = comparison.store, comparison.source
+    if _class_names(source) != store.manifest.classes:
+        return True
+    if source.spans is None and source.classes is None:
+        return False
+    columns = slice(ENTRY_COLUMNS.index("span_start"), ENTRY_COLUMNS.index("class") + 1)
+    stored = store.listed.entries(0, store.manifest.count)[store.live_rows(), columns]
+    listed = np.column_stack([spans_of(source), classes_of(source)])[comparison.indices]
+    return not np.array_equal(stored, listed)
 
 
-def create_or_continue(url: str, asked: Manifest, source: Source) -> Manifest:
-    """Make the store, or check that the one that is there is the same. Many may do so at once.
+def update_list(comparison: Comparison, wanted: WantedIds) -> bool:
+    """Make the store list the source's images. Return False if another writer was first."""
+    store, source, indices = comparison.store, comparison.source, comparison.indices
+    manifest, rows = store.manifest, store.live_rows()
+    images = ImageList.read(store.listed)
 
-    The root file is a claim that one writer wins. All that follows it is the same whoever writes
-    it, so each run completes what it finds unfinished.
-    """
-    if existing_manifest(url) is None:
-        _refuse_credentials(source)
-        files.write(files.join(url, ROOT_FILE), _metadata(asked)[ROOT_FILE], replace=False)
-    manifest = Manifest.read(url)
-    assert manifest is not None
-    refuse_differences(url, manifest.differences(asked))
-    if not files.exists(files.join(url, RUNS, ROOT_FILE)):
-        write_list(url, manifest, source)
-    return manifest
+    is_replaced = comparison.changed | comparison.missing
+    is_kept = (indices >= 0) & ~is_replaced
+    images.removed[rows[~is_kept]] = manifest.revision + 1
+    images.spans[rows[is_kept]] = spans_of(source)[indices[is_kept]]
+    images.classes[rows[is_kept]] = classes_of(source)[indices[is_kept]]
 
+    old_rows = rows[is_replaced]
+    replacements = ImageList.of(source[indices[is_replaced]], [images.ids[r] for r in old_rows])
+    had_proposals = comparison.statuses[is_replaced] == Status.OK
+    replacements.replaces = np.where(had_proposals, old_rows, images.replaces[old_rows])
 
-def write_list(url: str, manifest: Manifest, source: Source) -> None:
-    """Write the list of images and each array's metadata."""
-    keys, hashes, entries = (manifest.arrays[name] for name in LIST_ARRAYS)
-    numbers = np.full((len(source), 3), -1, entries.dtype)
-    numbers[:, 0] = source.ids
-    if source.spans is not None:
-        numbers[:, 1:] = source.spans
-    crcs = np.fromiter(map(zlib.crc32, map(str.encode, source.keys)), hashes.dtype, len(source))
+    added = source[comparison.added]
+    wanted_ids = None if wanted.ids is None else [wanted.ids[i] for i in comparison.added]
+    next_id = max(manifest.next_id, wanted.next_id)
+    given = give_ids(added.keys, wanted_ids, images.keys, images.ids, next_id)
 
-    def write(array: Array, rows_of: Callable[[slice], np.ndarray]) -> None:
-        step = array.block_rows
-        blocks = [array.encode(rows_of(slice(i, i + step))) for i in range(0, len(source), step)]
-        files.write(files.join(url, array.file(0)), array.pack(blocks))
-
-    write(keys, lambda part: _text_rows(source.keys[part], keys.width))
-    write(hashes, lambda part: crcs[part, None])
-    write(entries, lambda part: numbers[part])
-    for name, data in _metadata(manifest).items():
-        if name != ROOT_FILE:
-            files.write(files.join(url, name), data)
+    whole = ImageList.joined([images, replacements, ImageList.of(added, given.ids)])
+    origin, classes = source.origin.as_dict(), _class_names(source)
+    revised = replace(manifest, origin=origin, classes=classes, next_id=given.next_id)
+    return commit_list(store.url, revised, whole)
 
 
-def _text_rows(texts: Sequence[str], width: int) -> np.ndarray:
-    return np.array([text.encode() for text in texts], f"S{width}").view("u1").reshape(-1, width)
+def forget_replaced_rows(store: Store, positions: np.ndarray) -> None:
+    """Keep images that are about to be rebuilt from reading as the ones that they replaced."""
+    if store.manifest.removed:
+        images, rows = ImageList.read(store.listed), store.listed.rows_of(positions)
+        if (images.replaces[rows] >= 0).any():
+            images.replaces[rows] = -1
+            commit_list(store.url, store.manifest, images)
 
 
-def _refuse_credentials(source: Source) -> None:
-    for key in source.keys:
-        if "://" in key and _CREDENTIALS.search(key):
-            raise RegionmillError(
-                f"{files.redact(key)}: its URL holds credentials, which the store would keep as "
-                "its key; give them through fsspec's configuration instead"
-            )
+def require_same_settings(url: str, manifest: Manifest, asked: dict[str, Any]) -> None:
+    """Raise `RegionmillError` if the store was made with other settings than these."""
+    if differences := manifest.other_settings(_as_json(asked)):
+        raise files.refusal(url, f"was made with {' and '.join(differences)}; name a new store")
 
 
-def _metadata(manifest: Manifest) -> dict[str, bytes]:
-    """Every `zarr.json` of a store, as zarr-python writes them, with that of the runs last."""
-    import zarr
-    from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec, ZstdCodec
-
-    written: dict[str, Any] = {}
-    root = zarr.create_group(written, attributes=manifest.as_attributes())
-    for array in manifest.arrays.values():
-        root.create_array(
-            array.name,
-            shape=(manifest.count, array.width),
-            dtype=array.dtype,
-            chunks=(array.shard_rows, array.width),
-            chunk_key_encoding={"name": "default", "separator": "."},
-            serializer=ShardingCodec(
-                chunk_shape=(array.block_rows, array.chunk_width),
-                codecs=[BytesCodec(), ZstdCodec(level=ZSTD_LEVEL), Crc32cCodec()],
-                index_location="start",
-            ),
-            compressors=None,
-            fill_value=0,
+def require_same_model(url: str, manifest: Manifest, fingerprint: Any) -> None:
+    """Raise `RegionmillError` if the store was made by another model or algorithm."""
+    if manifest.fingerprint != _as_json(fingerprint):
+        raise files.refusal(
+            url,
+            f"was made with {model_difference(manifest.fingerprint, fingerprint)}, and a store "
+            "never mixes two; continue it with the release and the --model that began it, or name "
+            "a new store",
         )
-    root.create_group(RUNS)
-    return {name: buffer.to_bytes() for name, buffer in written.items()}
+
+
+def model_difference(one: dict[str, Any], other: dict[str, Any]) -> str:
+    """Describe how the first of two fingerprints differs from the second."""
+    if one.get("algorithm") != other.get("algorithm"):
+        return f"version {one.get('algorithm')} of the algorithm, not {other.get('algorithm')}"
+    return f"the model {one.get('model')!s:.12}, not {other.get('model')!s:.12}"
+
+
+def list_digest(source: Source) -> str:
+    """Return a hash of a source's keys, ids and spans."""
+    digest = hashlib.sha256()
+    for start in range(0, len(source), 65536):
+        digest.update("".join(f"{key}\0" for key in source.keys[start : start + 65536]).encode())
+    for numbers in (source.ids, source.spans):
+        if numbers is not None:
+            digest.update(numbers.astype("<i8").tobytes())
+    return digest.hexdigest()
+
+
+def _class_names(source: Source) -> list[str] | None:
+    return None if source.classes is None else list(source.classes.names)
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=lambda scalar: scalar.item()))

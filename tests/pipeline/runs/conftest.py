@@ -5,11 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from regionmill.pipeline.old_cluster import Cluster
-from regionmill.pipeline.execution import Execution
+import regionmill
+from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.plan import RunOptions
+from regionmill.pipeline.run import run_source
+from regionmill.proposer import Proposer
 from regionmill.storage.sources import open_source
 from tests.scripted import Script, ScriptedProposer, numbered_images
-from tests.stores import contents
+from tests.stores import contents, results_in
 
 COUNT = 48  # 16 shards of 3
 
@@ -30,8 +33,9 @@ def undisturbed(images, tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
     proposer = ScriptedProposer(Script(folder / "script").folder)
     store, rles = folder / "s.zarr", folder / "rle"
-    Execution(proposer, open_source(images), str(store), rle_folder=str(rles), progress=False).run()
-    return SimpleNamespace(path=store, store=contents(store), rles=contents(rles))
+    source = open_source(images)
+    run_source(proposer, source, str(store), RunOptions(), Cluster(1), rle_folder=str(rles))
+    return SimpleNamespace(path=store, store=contents(store), rles=results_in(rles))
 
 
 @pytest.fixture
@@ -45,12 +49,15 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def execute(script, images, store, monkeypatch):
-    """Run the scripted method from this process, by default on one worker."""
-    monkeypatch.setattr("regionmill.pipeline.old_cluster.usable_cores", lambda: 1)
+def run(script, monkeypatch):
+    """`regionmill.run` with the scripted method, by default on one worker."""
+    monkeypatch.setattr("regionmill.pipeline.cluster.usable_cores", lambda: 1)
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # the command would keep pytest's
+    monkeypatch.setattr(Proposer, "load", lambda s: ScriptedProposer(script.folder, **s.as_dict()))
+    return regionmill.run
 
-    def execute(source=images, client=None, **options):
-        proposer, cluster = ScriptedProposer(script.folder), Cluster(client=client)
-        return Execution(proposer, open_source(source), str(store), cluster, **options).run()
 
-    return execute
+@pytest.fixture
+def execute(run, images, store):
+    """That, into `store`."""
+    return lambda source=images, **options: run(source, store, **options)

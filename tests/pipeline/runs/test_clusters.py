@@ -1,22 +1,26 @@
 """Our local cluster's safety, and runs on a user's cluster."""
 
+import logging
 import os
 import ssl
 import urllib.error
 import urllib.request
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
-from distributed import Client, Security
+from distributed import Client, LocalCluster, Security
+from distributed.comm import CommClosedError
 
 import regionmill
 from regionmill.errors import RegionmillError
-from regionmill.pipeline import old_cluster as cluster
-from regionmill.pipeline.job import Job
+from regionmill.pipeline import dask_clients
+from regionmill.pipeline.status import status
+from regionmill.pipeline.worker import ShardSearch
 from tests.scripted import PATIENCE, finished, started, wait_until
 from tests.servers import DaskServers
-from tests.stores import contents
+from tests.stores import contents, results_in
 
 
 def listening():
@@ -29,7 +33,7 @@ def listening():
 
 def test_the_local_cluster_stays_on_loopback_and_takes_only_its_own_key():
     before, environment = listening(), dict(os.environ)
-    with cluster.local_client(1) as client:
+    with dask_clients.local_client(1) as client:
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
         address = client.scheduler.address
         assert all(each.startswith("tls://") for each in (address, *client.nthreads()))
@@ -44,46 +48,77 @@ def test_the_local_cluster_stays_on_loopback_and_takes_only_its_own_key():
     assert dict(os.environ) == environment
 
 
+@pytest.fixture
+def client():
+    """Dask workers that are threads of this process, so that a test can patch them."""
+    where = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        LocalCluster(
+            n_workers=2, processes=False, security=True, dashboard_address=None, **where
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
 def test_a_users_client_is_left_open_and_clean_and_each_worker_got_the_method_once(
-    execute, store, undisturbed, monkeypatch
+    execute, client, store, undisturbed, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: pytest.fail("probed outside"))
-    setup, received = Job.setup, []
-    monkeypatch.setattr(Job, "setup", lambda job, worker: (received.append(1), setup(job, worker)))
+    start, received = ShardSearch.open, []
+    monkeypatch.setattr(ShardSearch, "open", lambda search: (received.append(1), start(search)))
     children = psutil.Process().children()
-    with cluster.local_client(2, processes=False) as client:
-        execute(client=client)
-        assert len(received) == 2
-        assert set(psutil.Process().children()) <= set(children)
-        assert client.submit(abs, -1).result() == 1
+    summary = execute(client=client, coco=tmp_path / "rle")
+    assert len(received) == 2
+    assert set(psutil.Process().children()) <= set(children)
     assert contents(store) == undisturbed.store
+    assert results_in(tmp_path / "rle") == undisturbed.rles
+    assert summary.store.versions()["numpy"] == [np.__version__]
+    (store / "bits/c.3.0").unlink()
+    assert list(status(summary.store, verify=True, client=client)["damaged"]) == ["3"]
+
+
+def test_many_workers_get_a_local_cluster(execute, script, store, undisturbed, monkeypatch, capfd):
+    monkeypatch.setattr("regionmill.pipeline.run._MAX_CHILDREN", 0)
+    monkeypatch.setattr("regionmill.pipeline.run._SMALL_RUN", 0)
+    execute()
+    assert os.getpid() not in script.workers()
+    assert contents(store) == undisturbed.store
+    assert "Traceback" not in capfd.readouterr().err
+
+
+def test_a_closed_connection_is_not_logged_and_other_errors_are(caplog):
+    dask_clients.hide_closed_connections()
+    logger = logging.getLogger("tornado.application")
+    logger.error("closed", exc_info=CommClosedError("in <TLS (closed)>"))
+    logger.error("other", exc_info=ValueError())
+    assert caplog.messages == ["other"]
 
 
 def test_a_worker_that_cannot_read_the_source_is_named_before_any_work(
-    execute, own_images, script, monkeypatch
+    execute, client, own_images, script, monkeypatch
 ):
-    setup = Job.setup
+    start = ShardSearch.open
 
-    def lose_the_mount(job, worker):
-        (own_images / "000.png").unlink()
-        setup(job, worker)
+    def lose_the_mount(search):
+        (own_images / "000.png").unlink(missing_ok=True)
+        start(search)
 
-    monkeypatch.setattr(Job, "setup", lose_the_mount)
+    monkeypatch.setattr(ShardSearch, "open", lose_the_mount)
     with pytest.raises(RegionmillError, match=r"worker tls://127.* cannot read .*000\.png"):
-        execute(own_images)
+        execute(own_images, client=client)
     assert script.calls() == []
 
 
-def test_a_worker_that_cannot_see_the_store_is_named(execute, store, monkeypatch):
-    setup = Job.setup
+def test_a_worker_that_cannot_see_the_store_is_named(execute, client, store, monkeypatch):
+    start = ShardSearch.open
 
-    def look_elsewhere(job, worker):
-        job.shards = type(job.shards)(f"{store}-elsewhere", job.shards.manifest)
-        setup(job, worker)
+    def look_elsewhere(search):
+        search.log_file = search.log_file.replace(str(store), f"{store}-elsewhere")
+        start(search)
 
-    monkeypatch.setattr(Job, "setup", look_elsewhere)
+    monkeypatch.setattr(ShardSearch, "open", look_elsewhere)
     with pytest.raises(RegionmillError, match=r"worker tls://127.* cannot reach the store"):
-        execute()
+        execute(client=client)
     assert not os.path.exists(f"{store}-elsewhere")
 
 
@@ -119,7 +154,7 @@ def test_a_tls_scheduler_needs_credentials_and_the_same_version(
         assert code == 2 and "--tls-ca-file" in output and output.count("\n") == 1
         dask.worker()
         ca_file, cert, key = map(str, dask.tls[1::2])
-        with cluster.connect(dask.address, None, ca_file, cert, key) as client:
+        with dask_clients.connect(dask.address, None, ca_file, cert, key) as client:
             client.wait_for_workers(1, PATIENCE)
             monkeypatch.setattr(regionmill, "__version__", "99.0")
             with pytest.raises(RegionmillError, match=r"worker tls://.* install regionmill 99\.0"):

@@ -13,13 +13,13 @@ import pytest
 
 import regionmill
 from regionmill.errors import RegionmillError
-from regionmill.pipeline.old_cluster import local_client
+from regionmill.pipeline.dask_clients import local_client
 from regionmill.pipeline.status import status
 from regionmill.storage import files
 from regionmill.storage.sources import Origin
-from regionmill.storage.store.reader import NoProposals
+from regionmill.storage.store.image import NoProposals
 from tests.scripted import PATIENCE, die_while_writing, finished, started, survivors, wait_until
-from tests.stores import contents
+from tests.stores import contents, results_in
 
 
 def unfinished_images(store):
@@ -45,10 +45,10 @@ def test_a_stopped_client_leaves_nothing_behind_and_the_rerun_does_only_the_rest
     gate.unlink()
     script.forget()
     left = unfinished_images(store)
-    execute(rle_folder=str(rles))
+    execute(coco=rles)
     assert 40 in left and sorted(script.calls()) == left != list(range(48))
     assert contents(store) == undisturbed.store
-    assert contents(rles) == undisturbed.rles
+    assert results_in(rles) == undisturbed.rles
 
 
 def test_a_worker_killed_mid_write(execute, store, undisturbed, tmp_path):
@@ -73,19 +73,25 @@ def test_five_preemptions_of_one_shard_record_no_failure(execute, script, store,
 def test_an_image_that_kills_or_hangs_its_process_twice_fails_alone(
     execute, script, store, undisturbed
 ):
-    for number, order in {4: "crash", 5: "crash-once", 9: "hang", 30: "raise"}.items():
-        script.order(number, order)
+    orders = {4: "crash", 5: "crash-once", 9: "hang", 10: "stop", 30: "raise"}
+    given = [script.order(number, order) for number, order in orders.items()]
     summary = execute(image_timeout=3)
     assert summary.failed == {
         "004.png": "ended its process (SIGKILL), twice",
         "009.png": "hung its process for 3 s, twice",
+        "010.png": "hung its process for 3 s, twice",
         "030.png": "the method failed: ZeroDivisionError: scripted",
     }
     assert [script.calls().count(number) for number in (4, 5, 9, 30)] == [2, 2, 2, 1]
     expected = regionmill.open(undisturbed.path)
-    for position in set(range(48)) - {4, 9, 30}:
+    for position in set(range(48)) - {4, 9, 10, 30}:
         assert summary.store[position] == expected[position]
-    assert execute().tried == 0
+    for order in given:
+        order.unlink(missing_ok=True)
+    assert execute(image_timeout=3).tried == 0
+    assert list(execute(image_timeout=60).failed) == ["004.png", "030.png"]
+    assert execute(retry_failed=True).tried == 2
+    assert contents(store) == undisturbed.store
 
 
 def test_a_full_disk(execute, store, undisturbed, monkeypatch):
@@ -133,7 +139,7 @@ def test_passing_faults_are_retried_and_never_blamed_on_an_image(
 
     monkeypatch.setattr(Origin, "read", read_unless_faulty)
     faults["047.png"] = 99
-    with pytest.raises(RegionmillError, match=r"shard 15 failed again and again.*503"):
+    with pytest.raises(RegionmillError, match=r"a shard failed again and again.*503"):
         execute()
     assert regionmill.open(store).failures() == {}
     faults["047.png"] = 1
@@ -152,7 +158,7 @@ def test_two_runs_started_at_once_on_a_new_store(
             output = run.communicate(timeout=PATIENCE)[0]
             assert run.returncode == 0, output
     assert contents(store) == undisturbed.store
-    assert contents(tmp_path / "rle") == undisturbed.rles
+    assert results_in(tmp_path / "rle") == undisturbed.rles
     assert parts[0] == parts[1] or sorted(script.calls()) == list(range(48))
 
 
@@ -214,10 +220,10 @@ def test_verify_names_damage_and_the_next_run_rebuilds_only_that(
     assert status(regionmill.open(store), verify=True, workers=2)["damaged"] == {}
 
 
-def test_a_kill_while_the_store_is_being_made(execute, store, undisturbed):
-    (store / "keys").mkdir(parents=True)
-    (store / "zarr.json").write_bytes(undisturbed.store["zarr.json"])
-    (store / "keys/.c.0.0.0123456789ab.partial").write_bytes(b"half")
-    assert status(regionmill.open(store))["remaining"] == 48
+@pytest.mark.parametrize("survivor", ["revisions/1.zip", "zarr.json"])
+def test_a_store_of_which_one_file_exists_is_completed(execute, store, undisturbed, survivor):
+    (store / "revisions").mkdir(parents=True)
+    (store / survivor).write_bytes(undisturbed.store[survivor])
+    (store / "revisions/.1.zip.0123456789ab.partial").write_bytes(b"half")
     execute()
     assert contents(store) == undisturbed.store

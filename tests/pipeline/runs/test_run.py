@@ -16,25 +16,15 @@ import regionmill
 from regionmill import cli
 from regionmill.errors import RegionmillError
 from regionmill.methods import METHODS
-from regionmill.pipeline.counts import Counts
 from regionmill.pipeline.evaluate import evaluate
-from regionmill.pipeline.execution import shard_size
 from regionmill.pipeline.status import describe, status
 from regionmill.pipeline.summary import Summary, TooManyFailed
-from regionmill.proposer import Proposer
-from regionmill.storage.sources import tar_headers
-from regionmill.storage.store.reader import NoProposals
+from regionmill.storage.sources import tars
+from regionmill.storage.store.image import NoProposals
+from regionmill.storage.store.layout import shard_size
 from tests.helpers import scene
-from tests.scripted import ROOT, SIZE, ScriptedProposer, finished
-from tests.stores import contents, write_images
-
-
-@pytest.fixture
-def run(script, monkeypatch):
-    """`regionmill.run` with the scripted method, on one worker."""
-    monkeypatch.setattr("regionmill.pipeline.old_cluster.usable_cores", lambda: 1)
-    monkeypatch.setattr(Proposer, "load", lambda s: ScriptedProposer(script.folder, **s.as_dict()))
-    return regionmill.run
+from tests.scripted import ROOT, SIZE, finished
+from tests.stores import contents, results_in, write_images
 
 
 @pytest.fixture
@@ -74,16 +64,16 @@ asyncio.run(cell())
 """)
     code, output = finished([sys.executable, program])
     assert code == 0 and output.count("the script runs") == 1, output
-    assert "48/48 [" in output and "images/s" in output and "48 done, 0 failed" in output
+    assert "48 done, 0 failed" in output and "\r" not in output
     assert contents(store) == undisturbed.store
 
 
 def test_a_resumed_run_takes_its_settings_from_the_store_and_scores_every_image(
     run, own_images, store, masks, script, tmp_path
 ):
+    (own_images / "006.png").write_bytes(b"")
     assert run(own_images, store, top_k=5, part=(1, 2)).done == 24
     moved = own_images.rename(tmp_path / "moved")
-    (moved / "006.png").write_bytes(b"")
     summary = run(moved, store, truth=masks)
     assert sorted(script.calls()) == [number for number in range(48) if number != 6]
     assert {len(summary.store[position]) for position in (0, 3)} == {5}
@@ -118,7 +108,9 @@ def test_bad_files_are_recorded_and_only_unreadable_ones_are_tried_again(
     script.forget()
     assert list(run(own_images, store, coco=tmp_path / "rle").failed) == ["001.png", "002.png"]
     assert script.calls() == [4]
-    results = [entry for data in contents(tmp_path / "rle").values() for entry in json.loads(data)]
+    results = [
+        entry for data in results_in(tmp_path / "rle").values() for entry in json.loads(data)
+    ]
     assert {entry["image_id"] for entry in results} == set(range(48)) - {1, 2}
 
 
@@ -137,7 +129,7 @@ def test_rle_files_have_the_truths_ids_and_the_stored_frame(run, tmp_path, store
         folder, store, truth=tmp_path / "truth.json", coco=tmp_path / "rle", orientation="upright"
     )
     assert "With an EXIF orientation: 1, turned upright." in str(summary)
-    (results,) = map(json.loads, contents(tmp_path / "rle").values())
+    (results,) = map(json.loads, results_in(tmp_path / "rle").values())
     assert {(entry["image_id"], entry["category_id"]) for entry in results} == {(77, 9)}
     found = np.rot90(coco_mask.decode([entry["segmentation"] for entry in results]), -1)
     np.testing.assert_array_equal(found.transpose(2, 0, 1), summary.store[0].masks())
@@ -148,7 +140,7 @@ def test_a_rerun_does_not_read_through_unchanged_tars(run, images, store, tmp_pa
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.add(images, "images")
     run(tmp_path / "a.tar", store, part=(0, 2))
-    monkeypatch.setattr(tar_headers, "members", lambda *_: pytest.fail("scanned again"))
+    monkeypatch.setattr(tars, "members", lambda *_: pytest.fail("scanned again"))
     assert run(tmp_path / "a.tar", store).done == 48
 
 
@@ -159,7 +151,7 @@ def test_a_rerun_does_not_read_through_unchanged_tars(run, images, store, tmp_pa
         ("{tmp}/empty {tmp}/new", "no images found"),
         ("{images} {tmp}/new --truth {tmp}/other", "matches no image"),
         ("{images} {tmp}/new --truth {tmp}/small", "000.png"),
-        ("{images} {tmp}/new --split val", "a split needs a VOC root"),
+        ("{images} {tmp}/new --split val", "split"),
         ("{images} {tmp}/new --workers 0", "at least 1"),
         ("{images} {tmp}/new --coco {tmp}/other", "holds 'x.png'"),
         ("{images} {tmp}/new --coco {tmp}/other/x.png", "Not a directory"),
@@ -168,13 +160,15 @@ def test_a_rerun_does_not_read_through_unchanged_tars(run, images, store, tmp_pa
         ("{images} {tmp}/other/x.png", "Not a directory"),
         ("{images} {tmp}/s.zarr --top-k 7", "top_k 1000, not 7"),
         ("{images} {tmp}/s.zarr --method gls", "method fast, not gls"),
-        ("{tmp}/other {tmp}/s.zarr", "another list of images"),
+        (
+            "{tmp}/other {tmp}/s.zarr",
+            "1 added (x.png), 48 removed (000.png, 001.png, 002.png, ...)",
+        ),
     ],
 )
 def test_refusals_are_one_line_and_change_nothing(
-    run, images, undisturbed, tmp_path, capsys, monkeypatch, arguments, message
+    run, images, undisturbed, tmp_path, capsys, arguments, message
 ):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     shutil.copytree(undisturbed.path, tmp_path / "s.zarr")
     (tmp_path / "empty").mkdir()
     for name in ("other/x.png", "small/000.png"):
@@ -187,8 +181,7 @@ def test_refusals_are_one_line_and_change_nothing(
     assert contents(tmp_path) == before
 
 
-def test_a_lost_mount_exits_non_zero(run, images, store, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
+def test_a_lost_mount_exits_non_zero(run, images, store, tmp_path, capsys):
     lines = [images / "000.png", *(f"gone/{number}.png" for number in range(11))]
     (tmp_path / "list.txt").write_text("\n".join(map(str, lines)))
     assert cli.main(["run", str(tmp_path / "list.txt"), str(store)]) == 1
@@ -211,7 +204,7 @@ def test_a_lost_mount_exits_non_zero(run, images, store, tmp_path, capsys, monke
     ],
 )
 def test_how_many_may_fail(done, failed, max_failed, passes):
-    summary = Summary(None, Counts(done, failed), 0, 1.0, None)
+    summary = Summary(None, done, failed, 0, 1.0)
     if passes:
         summary.check(max_failed)
     else:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.scripted import PATIENCE, finished, started, wait_until
 from tests.servers import ACCESS_KEY, SECRET_KEY, DaskServers, S3Server
-from tests.stores import contents
+from tests.stores import contents, results_in
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def but_the_root(store):
     """Stores of the same images in two places differ in the root that they name."""
     root = json.loads(store["zarr.json"])
     del root["attributes"]["regionmill"]["origin"]["root"]
-    return store | {"zarr.json": root}
+    return store | {"zarr.json": root, "revisions/1.zip": None}
 
 
 def test_the_server_restarts_during_a_run(s3, script, undisturbed, tmp_path):
@@ -48,7 +48,8 @@ def test_the_server_restarts_during_a_run(s3, script, undisturbed, tmp_path):
         assert run.returncode == 0 and "48 done, 0 failed" in output, output
     store = downloaded(s3, "s.zarr", tmp_path / "store")
     assert but_the_root(store) == but_the_root(undisturbed.store)
-    assert downloaded(s3, "rle", tmp_path / "rle") == undisturbed.rles
+    downloaded(s3, "rle", tmp_path / "rle")
+    assert results_in(tmp_path / "rle") == undisturbed.rles
     written = b"".join(path.read_bytes() for path in (tmp_path / "store").rglob("*.json"))
     assert not any(secret in f"{written}{output}" for secret in (ACCESS_KEY, SECRET_KEY))
 
