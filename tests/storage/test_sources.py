@@ -136,6 +136,8 @@ def test_voc_splits(tmp_path):
     assert open_source(root, split=str(tmp_path / "own.txt")).keys == ["s2"]
     with pytest.raises(RegionmillError, match="no split named test; it has all, cat, val"):
         open_source(root, split="test")
+    with pytest.raises(RegionmillError, match="a split needs a VOC root"):
+        open_source(root / "JPEGImages", split="val")
     root.rename(tmp_path / "moved")
     assert source.origin.moved(tmp_path / "moved").read("s1")
 

@@ -45,8 +45,6 @@ def list_archives(
 
     # Only a tar has to be read from end to end: the others carry an index.
     earlier = known(origin) if known is not None and kind == "tar" else None
-    if earlier is not None and earlier.origin.stamp == stamp and earlier.stats is None:
-        return earlier
     unchanged = _by_archive(earlier, origin)
 
     def index(position: int) -> Members:

@@ -46,7 +46,7 @@ def open_source(
     location : path, URL, or iterable of them
         A folder, a VOC root, a COCO file, a list file, an archive, a pattern, or the images' paths.
     split : str, optional
-        Chooses among a VOC root's images.
+        Chooses among a VOC root's images. Any other source refuses it.
     images : path or URL, optional
         The folder that holds the files of a COCO data set, a VOC root or a list, where that is not
         the usual one.
@@ -87,6 +87,8 @@ def open_source(
         source = _list_paths(name, origin, _as_keys(name, location), passed_over, known)
     if folder is not None and source.origin.root != folder:
         raise files.refusal(name, "--images is only for a COCO file, a VOC root or a list of paths")
+    if split is not None and source.origin.kind != "voc":
+        raise voc.no_splits(split, name)
 
     lines = passed_over.lines()
     if not source.keys:
