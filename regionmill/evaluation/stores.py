@@ -10,7 +10,8 @@ from regionmill.evaluation.pairs import Pairs, proposal_pairs
 from regionmill.evaluation.recall import tally_pairs
 from regionmill.evaluation.tallies import Tally, counted
 from regionmill.storage import files
-from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.image import Image
+from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import Status
 from regionmill.storage.store.selection import Selection
 from regionmill.storage.truth import Label

@@ -8,7 +8,8 @@ import numpy as np
 
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import images
-from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.image import Image
+from regionmill.storage.store.reader import Store
 
 
 def view(

@@ -19,7 +19,7 @@ from regionmill.storage import coco, coco_masks, files, sa1b
 from regionmill.storage.exports import index
 
 MAX_DEPTH = 64  # of lists and objects in one another; results need five
-_EXPORT_FORMATS = ("coco", "coco-dataset", "sa1b")
+_EXPORT_FORMATS = ("coco", "coco-dataset", "sa1b", "run")  # the last is of `run --coco`
 
 
 class NamedImage(NamedTuple):

@@ -322,3 +322,19 @@ def test_a_dask_client_gives_the_same_figures(store, voc):
 
     with Client(processes=False, n_workers=1, dashboard_address=None, protocol="inproc") as client:
         assert regionmill.evaluate(store, voc, client=client) == regionmill.evaluate(store, voc)
+
+
+def test_a_run_its_results_and_its_updated_store_agree(tmp_path):
+    voc = write_voc(tmp_path / "voc")
+    listing = put(voc / "JPEGImages/list.txt", "s3.jpg\ns0.jpg\ns2.jpg\n")
+    cheap = {"method": "gls", "superpixels": "fh", "triplets": 0, "workers": 1, "progress": False}
+    url, folder = tmp_path / "out.zarr", tmp_path / "rle"
+    summary = regionmill.run(listing, url, truth=voc, coco=folder, **cheap)
+    assert summary.recall["mask"]["all"]["abo"] > 0.5
+    assert summary.recall == regionmill.evaluate(url, voc) == regionmill.evaluate(folder, voc)
+
+    put(listing, "s1.jpg\ns2.jpg\ns3.jpg\n")  # now ids are no positions
+    summary = regionmill.run(listing, url, truth=voc, coco=folder, update=True, **cheap)
+    assert summary.recall["mask"]["all"]["abo"] > 0.5
+    assert summary.recall == regionmill.evaluate(url, voc) == regionmill.evaluate(folder, voc)
+    assert main(["report", str(url), "--truth", str(voc), "-o", str(tmp_path / "a.html")]) == 0

@@ -17,7 +17,7 @@ from tests.stores import store_from
 
 
 class BrightPixels(GridProposer):
-    def __call__(self, pixels):
+    def __call__(self, pixels, stage=None, size=None):
         label_map = LabelMap.stretched(pixels[:, :, 0] > 128, pixels.shape[:2])
         return Proposals(label_map, pack(np.array([[False, True]])), [1])
 
