@@ -1,7 +1,7 @@
-"""The real graph and store at ImageNet's size, with a method that costs nothing and tiny images.
+"""A whole run on many entries, with a method that costs nothing and tiny images.
 
-The local cluster's scheduler lives in the client's process, so their memory and CPU are measured
-together, which bounds each.
+The scheduler and the workers' reading and writing share the client's process, so its memory and CPU
+bound each of theirs. `--entries 1280000` is ImageNet's size, and takes some minutes.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,6 @@ from PIL import Image
 from benchmarks.common import table
 
 CLASS_SIZE = 1280
-FAST_SECONDS = 0.06  # an image of `fast`; a thousand workers then finish one every 60 µs
 
 
 class Cheap:
@@ -30,7 +30,12 @@ class Cheap:
 
         self.settings, self.fingerprint, self.found = Settings(top_k=2), {"model": "cheap"}, None
 
-    def __call__(self, pixels, stage=None):
+    def decode(self, data):
+        from regionmill.storage.images import load
+
+        return load(data)
+
+    def __call__(self, pixels, stage=None, size=None):
         if self.found is None:
             from regionmill.regions.labelmap import LabelMap
             from regionmill.regions.proposals import Proposals
@@ -51,26 +56,37 @@ def make_images(folder, entries):
 
 
 def client(folder):
-    """Run or resume, as the command would, and print what this process measured."""
+    """Run, resume or update, as the command would, and print what this process measured."""
     import resource
 
-    import regionmill.pipeline.run  # noqa: F401 (the command's own imports count)
-    from regionmill.pipeline.execution import Execution
+    from regionmill.pipeline.cluster import Cluster
+    from regionmill.pipeline.plan import RunOptions
+    from regionmill.pipeline.run import run_source
     from regionmill.storage.sources import open_source
 
     began = time.time()
     source = open_source(folder / "images")
+    source = replace(source, stats=source.stat())
     listing = time.time() - began
     began_cpu = time.process_time()
-    summary = Execution(Cheap(), source, str(folder / "s.zarr")).run()
+    summary = run_source(
+        Cheap(), source, str(folder / "s.zarr"), RunOptions(update=True), Cluster()
+    )
     assert summary.done == len(source)
-    cpu = time.process_time() - began_cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps({"entries": len(source), "listing": listing, "cpu": cpu, "megabytes": peak}))
+    measured = {
+        "entries": len(source),
+        "tried": summary.tried,
+        "listing": listing,
+        "seconds": summary.seconds,
+        "cpu": time.process_time() - began_cpu,
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+    print(json.dumps(measured))
 
 
 def reader(folder):
     import regionmill
+    import regionmill.regions.proposals  # imports are not part of the figure
 
     open_store = regionmill.open
     began = time.perf_counter()
@@ -98,26 +114,26 @@ def measure(folder, entries):
         f"{run['megabytes']:.0f} MB",
         f"{sum(len(names) for _, _, names in os.walk(folder / 's.zarr')):,}",
         f"{in_new_process('reader', folder)['seconds']:.3f} s",
-        f"{micros:.0f} µs: {1e6 * FAST_SECONDS / micros:,.0f} workers",
+        f"{micros:.0f} µs",
         f"{run['wall']:.0f} s",
     ]
 
 
 FIGURES = [
-    ("Entries", ""),
-    ("From the command to the first finished shard, the listing aside", "15 s"),
-    ("Resuming the finished store", "15 s"),
-    ("Peak memory of client and scheduler together", "500 MB each; at most linear"),
-    ("Files in the store", "under 50,000"),
-    ("Opening the store and reading one image by name", "0.1 s"),
-    ("CPU of client and scheduler an image, set-up included", "1,000 workers of `fast`"),
-    ("The whole run", ""),
+    "Entries",
+    "From the command to the first finished shard, the listing aside",
+    "Resuming the finished store",
+    "Peak memory of the client",
+    "Files in the store",
+    "Opening the store and reading one image by name",
+    "The client's CPU an image, set-up included",
+    "The whole run",
 ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--entries", type=int, nargs="+", default=[128_000, 1_280_000])
+    parser.add_argument("--entries", type=int, nargs="+", default=[128_000])
     parser.add_argument("--keep", type=Path, help="a new folder to leave the stores in")
     parser.add_argument("--role", choices=["client", "reader"], help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -126,8 +142,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.keep or Path(scratch)).absolute()
         columns = [measure(folder / str(entries), entries) for entries in args.entries]
-    rows = [(*figure, *cells) for figure, *cells in zip(FIGURES, *columns, strict=True)]
-    table(["Figure", "Target", *["Measured"] * len(columns)], rows)
+    table(["Figure", *["Measured"] * len(columns)], zip(FIGURES, *columns, strict=True))
 
 
 if __name__ == "__main__":

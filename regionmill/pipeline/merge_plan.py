@@ -85,7 +85,7 @@ def plan_merge(stores: Sequence[Store]) -> MergePlan:
     )
 
     sources = np.where(is_used[:, None], np.column_stack([store_of, row_of])[chosen], -1)
-    digest = hashlib.sha256(sources)
+    digest = hashlib.sha256(sources.tobytes())
     digest.update(repr([(s.manifest.list_digest, s.manifest.revision) for s in stores]).encode())
     manifest = replace(
         manifest,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +18,7 @@ from regionmill.storage.store.changes import Changes, Comparison, compare, listi
 from regionmill.storage.store.ids import first_free
 from regionmill.storage.store.manifest import DamagedStore, Manifest
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.records import Status
+from regionmill.storage.store.records import ImageId, Status
 from regionmill.storage.store.runs import read_stats
 from regionmill.storage.store.writer import WantedIds
 from regionmill.storage.truth import Matching
@@ -117,7 +118,7 @@ def wanted_ids(source: Source, matching: Matching | None) -> WantedIds:
     """Take the ids of COCO truth, which COCOeval needs, or else those of a COCO source."""
     if matching is None or (truth_ids := matching.truth.ids) is None:
         return WantedIds.of(source)
-    own_ids = source.given_ids or [None] * len(source)
+    own_ids: Sequence[ImageId | None] = source.given_ids or [None for _ in source.keys]
     pairs = zip(matching.indices.tolist(), own_ids, strict=True)
     taken = set(map(str, truth_ids))  # an image that the truth lacks must not get one of its ids
     ids = [

@@ -108,7 +108,7 @@ class RleFiles:
     def _header(self, store: Store, failed: list[str] | None = None) -> index.Header:
         """Return the index's first line. It is finished once the failed images are known."""
         return index.Header(
-            format="run",
+            format="coco",
             store=files.redact(store.url),
             list_digest=store.manifest.list_digest,
             orientation=_FRAME,
@@ -136,7 +136,7 @@ class RleFiles:
 
     def _has_own_index(self) -> bool:
         header = index.read_header(self._index_url)
-        return header is not None and header.format == "run"
+        return header is not None and header.list_digest == self.manifest.list_digest
 
     @cached_property
     def _prefix(self) -> str:

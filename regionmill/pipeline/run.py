@@ -208,7 +208,7 @@ def run_source(
     with ExitStack() as stack:
         cluster = _with_client(stack, cluster, plan)
         if rles is not None:
-            rles.prepare(plan.store, will_change=plan.to_search.any() or bool(plan.changes))
+            rles.prepare(plan.store, will_change=bool(plan.to_search.any() or plan.changes))
         tried = _search(plan, proposer, cluster, options.image_timeout, rle_folder)
         if rles is not None:
             rles.write(plan.store, plan.part_shards, cluster)

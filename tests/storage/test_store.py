@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 import zlib
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,17 +14,20 @@ import zarr
 
 import regionmill
 from regionmill.errors import RegionmillError
+from regionmill.regions.labelmap import LabelMap
+from regionmill.regions.proposals import Proposals
 from regionmill.storage.sources import open_source
 from regionmill.storage.store.image import NoProposals
 from regionmill.storage.store.manifest import DamagedStore
 from regionmill.storage.store.records import Status
 from tests.helpers import random_proposals
+from tests.servers import WebServer
 from tests.stores import store_from, store_of, write_images
 
 
 def assert_same(found, expected):
     assert found.size == expected.size
-    for name in ("boxes", "scores", "predicted_iou"):
+    for name in ("boxes", "scores", "predicted_iou", "objectness", "areas"):
         np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), strict=True)
     assert_same_masks(found.label_map.cells, found.bits, expected)
 
@@ -111,6 +115,7 @@ def test_a_failed_or_unfinished_image_raises_its_cause(tmp_path, results):
 def test_boxes_are_read_without_the_masks(store, results, tmp_path):
     (tmp_path / "s.zarr/labels/c.0.0").unlink()
     np.testing.assert_array_equal(store[0][:5].boxes, results[0].boxes[:5])
+    np.testing.assert_array_equal(store.shard(0, masks=False)[1].proposals.areas, results[1].areas)
     with pytest.raises(DamagedStore, match=r"labels/c\.0\.0: is missing"):
         store[0].mask(0)
 
@@ -182,3 +187,60 @@ def test_what_is_no_store_of_ours_is_named(store, tmp_path):
     (tmp_path / "s.zarr/zarr.json").write_text(json.dumps(root))
     with pytest.raises(RegionmillError, match="needs a newer regionmill"):
         regionmill.open(store.url)
+
+
+@pytest.mark.parametrize("made_by", ["format 1", "format 2"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"shard_size": 0},
+        {"shard_size": 3},
+        {"count": "5"},
+        {"count": 4},
+        {"count": 300},
+        {"count": True},
+        {"arrays": []},
+        {"settings": None},
+        {"settings": {"top_k": "all"}},
+        {"origin": {}},
+        {"format_version": "2"},
+    ],
+    ids=str,
+)
+def test_damaged_root_metadata_is_named(store, tmp_path, made_by, change):
+    fixture = Path(__file__).parents[1] / "fixtures/store-v1/s.zarr"
+    root = json.loads(
+        Path(fixture if made_by == "format 1" else store.url, "zarr.json").read_text()
+    )
+    root["attributes"]["regionmill"] |= change
+    Path(store.url, "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(DamagedStore, match=r"zarr\.json: is damaged"):
+        regionmill.open(store.url)
+
+
+def test_xarray_opens_a_store(store):
+    dataset = pytest.importorskip("xarray").open_zarr(store.url, consolidated=False)
+    assert dataset.sizes["image"] == 10
+    assert dataset["info"][:, 0].values.tolist() == [1] * 10
+
+
+def test_a_large_label_map_with_objectness_and_exact_areas(tmp_path):
+    cells = (np.arange(2340 * 3072) // 111).reshape(2340, 3072)
+    bits = np.random.default_rng(0).integers(256, size=(40, 8095), dtype=np.uint8)
+    label_map = LabelMap.stretched(cells % 64760, (7001, 9001))
+    expected = Proposals(label_map, bits, 1 / np.arange(1, 41), None, np.linspace(0, 1, 40))
+    found = store_of(tmp_path / "s", [expected], resolution=3072, top_k=None)[0]
+    assert (expected.areas != expected.areas.astype(np.float32)).any()
+    assert_same(found, expected)
+
+
+def test_a_store_on_a_web_server_is_done_and_an_image_takes_four_requests(tmp_path):
+    results = [random_proposals(seed, (300, 400), (300, 400), 1500, 1000) for seed in range(3)]
+    store_of(tmp_path / "s", [*results, "bad"], shard_size=2)
+    with WebServer(tmp_path) as server:
+        store = regionmill.open(f"{server.url}/s")
+        assert store.statuses().tolist() == [1, 1, 1, 2] and store.failures() == {"003.png": "bad"}
+        assert_same(store.shard(0)[1].proposals, results[1])
+        server.requests.clear()
+        assert_same(store.image(2, masks=True).proposals, results[2])
+        assert len(server.requests) == 4

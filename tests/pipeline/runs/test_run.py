@@ -74,12 +74,13 @@ def test_a_resumed_run_takes_its_settings_from_the_store_and_scores_every_image(
     (own_images / "006.png").write_bytes(b"")
     assert run(own_images, store, top_k=5, part=(1, 2)).done == 24
     moved = own_images.rename(tmp_path / "moved")
-    summary = run(moved, store, truth=masks)
+    summary = run(moved, store, truth=masks, coco=tmp_path / "rle")
     assert sorted(script.calls()) == [number for number in range(48) if number != 6]
     assert {len(summary.store[position]) for position in (0, 3)} == {5}
     assert summary.recall == evaluate(store, masks)
     counts = ("objects", "failed_images", "images_without_truth", "truth_without_images")
     assert [summary.recall[name] for name in counts] == [94, 1, 1, 2]
+    assert evaluate(tmp_path / "rle", masks)["mask"] == summary.recall["mask"]
     assert "ABO" in str(summary)
     assert summary.store.image_bytes(3) == (moved / "003.png").read_bytes()
 
@@ -134,6 +135,8 @@ def test_rle_files_have_the_truths_ids_and_the_stored_frame(run, tmp_path, store
     found = np.rot90(coco_mask.decode([entry["segmentation"] for entry in results]), -1)
     np.testing.assert_array_equal(found.transpose(2, 0, 1), summary.store[0].masks())
     assert summary.store.entry(0).image_id == 77
+    run(folder, store, coco=tmp_path / "again")
+    assert results_in(tmp_path / "again") == results_in(tmp_path / "rle")
 
 
 def test_a_rerun_does_not_read_through_unchanged_tars(run, images, store, tmp_path, monkeypatch):
@@ -231,3 +234,16 @@ def test_shards_are_many_for_a_small_corpus_and_few_for_imagenet(method):
     for images, least in ((1, 1), (15, 15), (31, 16), (1000, 16), (8192, 256)):
         assert images / shard_size(images, method) >= least
     assert 5 * 1_281_167 / shard_size(1_281_167, method) < 49_000  # with failures in every shard
+
+
+def test_shards_shrink_as_the_resolution_grows():
+    assert shard_size(10**6, "fast", 3072) * 36 <= shard_size(10**6, "fast")
+
+
+def test_a_list_of_paths_and_the_summary_of_images_that_were_much_shrunk(run, tmp_path, store):
+    paths = sorted(write_images(tmp_path / "large", 2, size=(150, 400)).iterdir())
+    summary = run(paths, store, resolution=128)
+    assert summary.store.keys == list(map(str, paths))
+    assert summary.store.settings["resolution"] == 128
+    assert "shrunk more than threefold" in str(summary) and "--resolution" in str(summary)
+    assert "shrunk" not in str(run(paths, tmp_path / "other.zarr", resolution=200))

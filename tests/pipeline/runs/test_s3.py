@@ -124,3 +124,25 @@ def test_tars_across_hosts_that_share_only_s3(hosts, script, images, undisturbed
         server.kill()
     for name, data in undisturbed.store.items():
         assert not name.startswith(("boxes/", "labels/", "bits/", "info/")) or store[name] == data
+
+
+def test_an_update_and_a_merge(s3, script, images):
+    def command(*arguments):
+        return finished(script.command(*arguments), env=os.environ | s3.environment)
+
+    s3.python(f"""
+for name in ("000", "001", "002"):
+    fs.put_file(f"{images}/{{name}}.png", f"bucket/weekly/{{name}}.png")
+""")
+    run = "run", "s3://bucket/weekly", "s3://bucket/weekly.zarr", "--workers=1"
+    assert command(*run)[0] == 0
+    s3.python(f"""
+fs.put_file("{images}/009.png", "bucket/weekly/001.png")
+fs.mv("bucket/weekly/002.png", "bucket/weekly/new.png")
+""")
+    script.forget()
+    code, output = command(*run, "--update")
+    assert code == 0 and "1 added (new.png), 1 changed (001.png), 1 removed (002.png)" in output
+    assert sorted(script.calls()) == [2, 9]
+    code, output = command("merge", "s3://bucket/weekly.zarr", "s3://bucket/compact.zarr")
+    assert code == 0 and "3 images: 3 done" in output
