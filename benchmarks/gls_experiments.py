@@ -5,12 +5,12 @@ from collections import defaultdict
 from itertools import islice
 
 import numpy as np
-from tqdm import tqdm
 
 from benchmarks.common import DATA, table
 from regionmill import propose
 from regionmill.evaluation.recall import REPORTED, Tally, overlaps, score, tally
 from regionmill.models import load_model
+from regionmill.progress import track
 from regionmill.regions.bits import distinct, pack, unpack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
@@ -25,11 +25,8 @@ from regionmill.tasks.superpixels import intersect
 DATA_SETS = {
     "VOC val": lambda: labelled(DATA / "voc", split="val"),
     "COCO val": lambda: labelled(DATA / "coco/annotations/instances_val.json"),
+    "horses train": lambda: labelled(DATA / "horses/train/images", DATA / "horses/train/masks"),
     "horses test": lambda: labelled(DATA / "horses/test/images", DATA / "horses/test/masks"),
-}
-TARGETS = {
-    ("VOC val", 1000): "ABO .68",
-    ("VOC val", "all"): "ABO .73, recall .65 at 0.7, at most 2,700",
 }
 TRIPLETS = (0, 3, 6, 12, 15, 30)
 RAW_TRIPLETS = (0, 3)  # these already give more regions than refined superpixels do with 15
@@ -44,15 +41,15 @@ def cells(total, budget="all"):
 
 
 def examples(name, most):
-    return tqdm(islice(DATA_SETS[name](), most), name, unit="image", disable=None)
+    data = DATA_SETS[name]()
+    return track(islice(data, most), name, min(len(data), most or len(data)))
 
 
 def data_set_rows(most):
-    for name in DATA_SETS:
+    for name in ("VOC val", "COCO val", "horses test"):
         total = score((propose(e.pixels, "gls", None), e.objects) for e in examples(name, most))
         for budget in REPORTED:
-            row = [f"{name} ({total.counts['objects']} objects)", *cells(total, budget)]
-            yield [*row, TARGETS.get((name, budget), "")]
+            yield [f"{name} ({total.counts['objects']} objects)", *cells(total, budget)]
 
 
 def search(layer, model, counts):
@@ -104,7 +101,7 @@ def main():
     parser.add_argument("--only", choices=["data-sets", "paper"])
     args = parser.parse_args()
     if args.only != "paper":
-        table(["Images", *FIGURES, "Target"], data_set_rows(args.images))
+        table(["Images", *FIGURES], data_set_rows(args.images))
     if args.only != "data-sets":
         paper_experiments(args.images)
 

@@ -1,50 +1,64 @@
-"""The quality of `multicue` beside `gls`, and the experiments of its paper, with plots."""
+"""The quality of `multicue` beside other methods, and the experiments of its paper, with plots."""
 
 import argparse
+import tempfile
 from collections import defaultdict
-from itertools import combinations, islice
+from functools import cache
+from itertools import combinations
 from pathlib import Path
 
+import cv2
 import numpy as np
 from matplotlib.figure import Figure
-from tqdm import tqdm
+from PIL import Image
+from scipy.spatial import KDTree
 
-from benchmarks.common import DATA, table
+from benchmarks.common import table
+from benchmarks.gls_experiments import examples
 from regionmill import propose
 from regionmill.evaluation.recall import Tally, score
 from regionmill.models import load_model
 from regionmill.proposer import finish
 from regionmill.regions.overlap import mask_ious
 from regionmill.settings import Settings
-from regionmill.storage.truth import labelled
-from regionmill.tasks.multicue.candidates import candidates
-from regionmill.tasks.multicue.energy import WEIGHTS, parametric_cuts
+from regionmill.tasks.multicue.appearance import appearance
+from regionmill.tasks.multicue.contours import contours
+from regionmill.tasks.multicue.discs import discs
+from regionmill.tasks.multicue.energy import EDGE_TERMS, TERMS
 from regionmill.tasks.multicue.layer import superpixels
-from regionmill.tasks.multicue.recipe import observe
 from regionmill.tasks.multicue.scorer import rank
-from regionmill.tasks.multicue.seeds import colour_seeds
-from regionmill.tasks.recipe import Model, directly, working_image
-from regionmill.training.learned.lessons import Lesson
-from regionmill.training.multicue.grouping import Observed, fit_energy
+from regionmill.tasks.multicue.symmetry import symmetric_parts
+from regionmill.tasks.recipe import Model
+from regionmill.training.logistic import fit_logistic
+from regionmill.training.multicue.detectors import medial_axis
+from regionmill.training.multicue.grouping import Observed, cue_rows, fit_energy, unseeded_abo
+from regionmill.training.multicue.views import View
 
-DATA_SETS = {
-    "horses train": lambda: labelled(DATA / "horses/train/images", DATA / "horses/train/masks"),
-    "horses test": lambda: labelled(DATA / "horses/test/images", DATA / "horses/test/masks"),
-    "VOC val": lambda: labelled(DATA / "voc", split="val"),
+CUES = {
+    "appearance": ("colour", "texture", "rim"),
+    "closure": ("gap",),
+    "symmetry": ("symmetry", "parts"),
 }
-CUES = {"appearance": ("colour", "texture"), "closure": ("gap",), "symmetry": ("symmetry",)}
 METHODS = {
     "multicue": {"method": "multicue"},
     "multicue, no colour seeds": {"method": "multicue", "color_seeds": False},
     "gls": {"method": "gls"},
+    "greedy merging": {"method": "gls", "triplets": 0},  # stands in for selective search's regions
 }
-TARGETS = {"horses test": ".70 at 30, .76 at 100, above gls at both", "VOC val": "above gls at 30"}
 PLOTTED, SHOWN = (1, 2, 3, 5, 10, 20, 30, 50, 100), (1, 10, 30, 100, "all")
 FIGURES = [*(f"ABO @{budget}" for budget in SHOWN), "Regions"]
+MODEL = load_model("multicue")
+TOLERANCE = 0.01  # of the image's diagonal, between a part's axis and the skeleton
+THRESHOLDS = (0.5, 0.6, 0.7, 0.8)  # of a part's score
 
 
-def examples(name, most):
-    return tqdm(islice(DATA_SETS[name](), most), name, unit="image", disable=None)
+@cache
+def observed(name, most):
+    return [Observed.of(View.of(example), MODEL) for example in examples(name, most)]
+
+
+def changed(**arrays):
+    return Model("multicue", {**MODEL.arrays, **arrays})
 
 
 def cells(total):
@@ -70,9 +84,9 @@ def plot(panels, path):
 
 
 def compare_methods(most, folder):
-    """The paper's Figure 5, and transfer to other classes."""
+    """The paper's Figure 5."""
     panels, rows, pairs = {}, [], defaultdict(list)
-    for data, target in TARGETS.items():
+    for data in ("horses test", "VOC val"):
         totals = panels[data] = defaultdict(Tally)
         for _, pixels, objects in examples(data, most):
             for name, settings in METHODS.items():
@@ -81,8 +95,9 @@ def compare_methods(most, folder):
                 if name == "multicue":
                     ious = mask_ious(proposals[:30], objects.patches, objects.void).max(axis=0)
                     pairs[data] += zip(proposals.predicted_iou[:30], ious, strict=True)
-        rows += [[data, n, *cells(t), target * (n == "multicue")] for n, t in totals.items()]
-    table(["Images", "Method", *FIGURES, "Target"], rows)
+        for name, total in totals.items():
+            rows.append([data, name, *cells(total), f"{total.figures('box', 1000)['abo']:.3f}"])
+    table(["Images", "Method", *FIGURES, "Box ABO @1,000"], rows)
     header = ["Top 30 of", "Mean predicted IoU", "Mean IoU", "Correlation"]
     table(header, ([data, *calibration(*np.transpose(both))] for data, both in pairs.items()))
     plot(panels, folder / "multicue-methods.png")
@@ -90,39 +105,130 @@ def compare_methods(most, folder):
 
 def compare_cues(most, folder):
     """The paper's Figure 4. The energy is fitted anew for each set of cues; the scorer is not."""
-    shipped = load_model("multicue")
-    seen = [Observed.of(Lesson.from_objects(e), shipped) for e in examples("horses train", most)]
     models = {}
     for names in (names for count in (1, 2, 3) for names in combinations(CUES, count)):
-        weights = fit_energy(seen, [cue for name in names for cue in CUES[name]])
-        models[" + ".join(names)] = Model("multicue", {**shipped.arrays, "weights": weights})
-    table(["Cues", *WEIGHTS], ([n, *(f"{w:.3f}" for w in m["weights"])] for n, m in models.items()))
+        used = ["seed", *(term for name in names for term in CUES[name])]
+        weights = fit_energy(observed("horses train", most), used)
+        models[" + ".join(names)] = changed(weights=weights)
+    table(["Cues", *TERMS], ([n, *(f"{w:.3f}" for w in m["weights"])] for n, m in models.items()))
 
     panels = {title: defaultdict(Tally) for title in ("without colour seeds", "with colour seeds")}
     settings = Settings(method="multicue", top_k=None)
-    for _, pixels, objects in examples("horses test", most):
-        image = working_image(pixels)
-        layer = superpixels(image)
-        cues = observe(layer, shipped, directly)
-        for totals, seeds in zip(panels.values(), (None, colour_seeds(image, layer)), strict=True):
+    for example, one in zip(
+        examples("horses test", most), observed("horses test", most), strict=True
+    ):
+        layer = superpixels(View.of(example).image)
+        for totals, seeded in zip(panels.values(), (False, True), strict=True):
             for name, model in models.items():
-                pool = candidates(cues, parametric_cuts(cues, seeds, model))
-                proposals = finish(rank(layer, cues, pool, model, None), pixels.shape, settings)
-                totals[name] += score([(proposals, objects)])
+                ranked = rank(layer, one.cues, one.pool(model, seeded), model, None)
+                proposals = finish(ranked, example.pixels.shape, settings)
+                totals[name] += score([(proposals, example.objects)])
     for title, totals in panels.items():
         table([f"Cues, {title}", *FIGURES], ([name, *cells(t)] for name, t in totals.items()))
     plot(panels, folder / "multicue-cues.png")
 
 
+def without_part_colours(train):
+    """The shipped model, with the parts' term calibrated anew without its last feature."""
+    rows = [cue_rows(one)["parts"] for one in train]
+    features, targets = map(np.concatenate, zip(*rows, strict=True))
+    importance = targets / targets.mean() + (1 - targets) / (1 - targets.mean())
+    rng = np.random.default_rng(0)
+    output, _ = fit_logistic(features[:, :-1], targets, rng, importance=importance)
+    return changed(parts_output=output)
+
+
+def compare_energies(most, _folder):
+    """Other forms of the energy and of its training, by the ABO of all unseeded regions."""
+    both = observed("horses train", most), observed("horses test", most)
+
+    def row(name, model=MODEL, used=TERMS, lambda_=None, **calibration):
+        train, test = ([one.recalibrated(model, **calibration) for one in part] for part in both)
+        weights = fit_energy(train, [term for term in used if term != "seed"], lambda_)
+        return [name, *(f"{unseeded_abo(part, weights):.3f}" for part in (train, test))]
+
+    def rows():
+        yield row("as shipped: latent lambda, power 12")
+        yield row("lambda fixed at 0.01", lambda_=0.01)
+        for power in (1, 4, 24):
+            yield row(f"power {power}", sharpness=power)
+        yield row("without the parts' colours", without_part_colours(both[0]))
+        yield row("edge terms only, as in the paper", used=EDGE_TERMS)
+        yield row("edge terms only, without symmetry", used=EDGE_TERMS[:3])
+
+    table(["Energy", "Training horses", "Test horses"], rows())
+
+
+def part_axes(image, model):
+    """For each scale, the rows x0, y0, x1, y1, score of the links in its parts."""
+    layer = superpixels(image)
+    scales = discs(layer, appearance(layer), contours(layer, model))
+    return [parts.axes for parts in symmetric_parts(scales, model)]
+
+
+def skeleton_matches(view, axes):
+    """At each threshold: points on axes near the skeleton, and all; and the same the other way."""
+    skeleton = np.argwhere(medial_axis(view.instances)[0])[:, ::-1] + 0.5
+    reach = TOLERANCE * np.hypot(*view.segments.shape)
+    for threshold in THRESHOLDS:
+        lines = np.zeros(view.segments.shape, np.uint8)
+        for x0, y0, x1, y1 in axes[axes[:, 4] >= threshold, :4].astype(int).tolist():
+            cv2.line(lines, (x0, y0), (x1, y1), 1)
+        found = np.argwhere(lines)[:, ::-1] + 0.5
+        right = (KDTree(skeleton).query(found)[0] <= reach).sum()
+        recalled = (KDTree(found).query(skeleton)[0] <= reach).sum()
+        yield right, len(found), recalled, len(skeleton)
+
+
+def drawn(view, scales, size=(300, 220)):
+    """The picture with its better parts' axes: redder for a higher score, thicker when coarser."""
+    picture = cv2.resize(view.image, size, interpolation=cv2.INTER_AREA)
+    zoom = np.tile(np.divide(size, view.image.shape[1::-1]), 2)
+    for scale, axes in enumerate(scales):
+        for *ends, value in axes[axes[:, 4] >= THRESHOLDS[2]]:
+            x0, y0, x1, y1 = (ends * zoom).astype(int).tolist()
+            colour = 255, int(850 * (1 - value)), 0
+            cv2.line(picture, (x0, y0), (x1, y1), colour, 3 - scale // 3, cv2.LINE_AA)
+    return picture
+
+
+def measure_parts(most, _folder):
+    """The part detector against the skeletons of held-out masks, and its parts on 20 pictures."""
+    rows, pictures = [], []
+    for data in ("horses test", "VOC val"):
+        counts = np.zeros((len(THRESHOLDS), 4))
+        for index, view in enumerate(map(View.of, examples(data, most))):
+            scales = part_axes(view.image, MODEL)
+            counts += list(skeleton_matches(view, np.vstack(scales)))
+            if index < 10:
+                pictures.append(drawn(view, scales))
+        for threshold, (right, found, recalled, wanted) in zip(THRESHOLDS, counts, strict=True):
+            precision, recall = right / found, recalled / wanted
+            f1 = 2 * precision * recall / (precision + recall)
+            rows.append([data, threshold, *(f"{x:.2f}" for x in (precision, recall, f1))])
+    table(["Images", "Least score", "Precision", "Recall", "F1"], rows)
+    sheet = Image.new("RGB", (5 * 300, 4 * 220))
+    for index, picture in enumerate(pictures):
+        sheet.paste(Image.fromarray(picture), (index % 5 * 300, index // 5 * 220))
+    path = Path(tempfile.mkdtemp()) / "parts.png"  # not among the docs: the photos are others'
+    sheet.save(path)
+    print(f"The parts are drawn in {path}\n")
+
+
 def main():
-    parts = {"methods": compare_methods, "cues": compare_cues}
+    parts = {
+        "methods": compare_methods,
+        "cues": compare_cues,
+        "energies": compare_energies,
+        "parts": measure_parts,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, help="default: both")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
     parser.add_argument("--images", type=int, metavar="N", help="of each data set (default: all)")
     parser.add_argument("--plots", type=Path, default=Path("docs/img"), metavar="DIR")
     args = parser.parse_args()
     args.plots.mkdir(parents=True, exist_ok=True)
-    for name in [args.only] if args.only else parts:
+    for name in args.only:
         parts[name](args.images, args.plots)
 
 

@@ -6,7 +6,7 @@ regionmill train gls photos/ --truth masks/ --out gls.npz
 
 import argparse
 
-from regionmill.cli.options import add_labelled, add_sampling, sampling
+from regionmill.cli.options import add_labelled, add_sampling, labelled_examples, sampling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from regionmill.models import save_model
     from regionmill.storage.sources import open_source
-    from regionmill.storage.truth import labelled
     from regionmill.training.gls.train import train
 
     options = sampling(args)
-    examples = labelled(args.source, args.truth, split=args.split, images=args.images)
+    examples = labelled_examples(args)
     vocabulary = open_source(args.vocabulary) if args.vocabulary else examples.source
-    model = train(examples, vocabulary, **options)
+    model = train(examples, vocabulary, most_images=options["most_images"], seed=options["seed"])
     save_model(model, args.out)
     print(f"Wrote {args.out}. Use it with: --method gls --model {args.out}")
     return 0

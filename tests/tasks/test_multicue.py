@@ -68,6 +68,21 @@ def test_a_model_of_the_first_format_still_opens_and_works():
     assert best_ious(propose(pixels, "multicue", 10, model=FIXTURE), instances).min() > 0.9
 
 
+def test_a_model_with_calibrated_cues_still_opens_and_works():
+    """It was trained on six of `scene`'s pictures, from scratch."""
+    path = FIXTURE.with_name("multicue-2.npz")
+    assert load_model("multicue", path).digest.startswith("8a19ae03e6aa9a78")
+    pixels, instances = scene(9)
+    assert best_ious(propose(pixels, "multicue", 10, model=path), instances).min() > 0.9
+
+
+@pytest.mark.parametrize("name", ["gls", "multicue"])
+@pytest.mark.parametrize(("resolution", "least"), [(64, 0.75), (200, 0.9), (1024, 0.95)])
+def test_objects_are_found_at_any_resolution(name, resolution, least):
+    pixels, instances = scene(size=(384, 512))
+    assert best_ious(propose(pixels, name, 30, resolution=resolution), instances).min() > least
+
+
 def test_the_pages_example_runs(tmp_path, monkeypatch, capsys):
     [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/multicue.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)

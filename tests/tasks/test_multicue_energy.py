@@ -1,17 +1,23 @@
 """The energy and its parametric minima, against brute force and the paper's equations."""
 
+from dataclasses import replace
 from itertools import pairwise, product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from regionmill.models import load_model
 from regionmill.regions.bits import unpack
 from regionmill.tasks.adjacency import adjacency
-from regionmill.tasks.multicue.appearance import appearance
+from regionmill.tasks.cuts import min_cuts
 from regionmill.tasks.multicue.candidates import candidates
-from regionmill.tasks.multicue.energy import CUES, SHARPNESS, Cues, combine
+from regionmill.tasks.multicue.cues import SHARPNESS, calibrate
+from regionmill.tasks.multicue.energy import TERMS, pairwise_terms, unary_terms
 from regionmill.tasks.multicue.layer import superpixels
 from regionmill.tasks.multicue.parametric import breakpoints
+from regionmill.tasks.multicue.recipe import measure
+from regionmill.tasks.recipe import directly
 from tests.helpers import scene
 from tests.tasks.graphs import random_graph
 
@@ -36,6 +42,16 @@ def test_breakpoints_give_the_least_energy_at_every_lambda(seed):
             assert np.array_equal(lambdas < value, best)
 
 
+def test_breakpoints_of_a_large_graph_agree_with_single_cuts():
+    edges, weights, unaries, areas = random_energy(0, 250, rows=1)
+    [lambdas] = breakpoints(edges, 8 * weights, unaries, areas)
+    levels = np.unique(lambdas)
+    between = (levels[:-1] + levels[1:])[:, None] / 2
+    assert len(between) > 10
+    figures = min_cuts(edges, 8 * weights, unaries - between * areas)
+    assert np.array_equal(figures, lambdas < between)
+
+
 def test_nodes_that_tie_enter_together():
     edges = np.array([[0, 1], [1, 2]], np.int32)
     lambdas = breakpoints(edges, np.zeros(2), np.array([[1.0, 2, -1]]), np.array([1.0, 2, 1]))
@@ -57,7 +73,8 @@ def test_closure_is_the_gap_along_the_outline_and_the_image_border():
     rng = np.random.default_rng(0)
     layer = superpixels(scene(size=(40, 50))[0])
     graph, gaps = layer.graph, rng.random(len(layer.cracks.edges)) ** 0.1
-    cues = combine(layer, appearance(layer), gaps, (0 * graph.lengths, 0 * graph.areas))
+    model = load_model("multicue")
+    cues = calibrate(replace(measure(layer, model, directly), gaps=gaps), model)
     figure = rng.random(len(graph)) < 0.5
     mask = figure[layer.labels]
     sides = mask.ravel()[layer.cracks.pixels]
@@ -65,14 +82,13 @@ def test_closure_is_the_gap_along_the_outline_and_the_image_border():
     # Equations 3 and 4: each superpixel's whole boundary, less twice what two of them share.
     wanted = (sides.sum(axis=1) - 2 * sides.all(axis=1)) @ gaps**SHARPNESS + border
     cut = figure[graph.edges[:, 0]] != figure[graph.edges[:, 1]]
-    terms = cut @ cues.pairwise() + figure @ cues.unary()
-    assert terms[CUES.index("gap")] == pytest.approx(wanted / mask.size**0.5, rel=1e-4)
-    assert terms[len(CUES)] == pytest.approx(-mask.mean())
+    terms = cut @ pairwise_terms(cues) + figure @ unary_terms(cues)
+    assert terms[TERMS.index("gap")] == pytest.approx(wanted / mask.size**0.5, rel=1e-4)
 
 
 def test_candidates_are_the_connected_pieces_of_solutions_and_of_steps():
     graph, _ = adjacency(np.arange(4, dtype=np.int32)[None])
-    pool = candidates(Cues(graph, *[None] * 4), np.array([[0.1, 0.3, 0.3, 0.1]]))
+    pool = candidates(SimpleNamespace(graph=graph), np.array([[0.1, 0.3, 0.3, 0.1]]))
     found = {
         "".join(map(str, np.flatnonzero(row))): votes.tolist()
         for row, votes in zip(unpack(pool.bits, 4), pool.votes, strict=True)

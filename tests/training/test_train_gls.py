@@ -34,9 +34,8 @@ def train(tmp_path, monkeypatch):
     return train
 
 
-def test_a_trained_model_finds_new_objects_at_once(train, tmp_path, capsys):
+def test_a_trained_model_finds_new_objects_at_once(train, tmp_path):
     train()
-    assert "triplets: 100%" in capsys.readouterr().err
     pixels, instances = scene(9)
     masks, disc = propose(pixels, "gls", 5, model=tmp_path / "m.npz").masks(), instances == 1
     assert ((masks & disc).sum(axis=(1, 2)) / (masks | disc).sum(axis=(1, 2))).max() > 0.7

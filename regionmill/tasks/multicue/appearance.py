@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regionmill.jit import kernel
+from regionmill.tasks.adjacency import Adjacency
 from regionmill.tasks.multicue.layer import Layer
 
 COLOUR_BINS = 25  # for each channel
@@ -25,6 +26,32 @@ class Histograms(NamedTuple):
 def appearance(layer: Layer) -> Histograms:
     tables = _count(layer.lab, layer.gradients, layer.labels, len(layer.graph))
     return Histograms(*map(normalised, tables))
+
+
+def rim_features(graph: Adjacency, histograms: Histograms) -> np.ndarray:
+    """Return (n, 12): how much each superpixel resembles those along the image's border.
+
+    For colour and for texture: its similarity to each side, least first, and to the whole rim, and
+    the rim's `log_ratios`.
+    """
+    rim_lengths = graph.border.sum(axis=1)
+    columns = []
+    for table in histograms:
+        references = normalised(np.vstack([graph.border.T, rim_lengths]) @ table)
+        similarities = np.minimum(table[:, None], references).sum(axis=2)
+        columns += [np.sort(similarities[:, :4]), similarities[:, 4]]
+        columns.append(log_ratios(table, rim_lengths, graph.areas))
+    return np.column_stack(columns)
+
+
+def log_ratios(table: np.ndarray, weights: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Return (n,): how much likelier each histogram's values are in a sample than in the image.
+
+    The sample is the rows of `table` (n, bins) in proportion to `weights`, and the image is the
+    same rows in proportion to `areas`. The result is a mean log-likelihood ratio.
+    """
+    sample, image = normalised(np.vstack([weights, areas]) @ table) + np.float32(1e-3)
+    return table @ np.log(sample / image)
 
 
 def normalised(counts: np.ndarray) -> np.ndarray:

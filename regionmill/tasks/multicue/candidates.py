@@ -6,7 +6,7 @@ import numpy as np
 
 from regionmill.regions.bits import sums
 from regionmill.tasks.cuts import components
-from regionmill.tasks.multicue.energy import Cues
+from regionmill.tasks.multicue.cues import Cues
 
 # These bound the time on a mosaic, which falls into far more pieces than a photo does.
 MAX_PIECES = 80_000  # copies included; later seeds are left out
@@ -37,5 +37,6 @@ def candidates(cues: Cues, lambdas: np.ndarray) -> Candidates:
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
     slots = 4 * copies + np.concatenate(kinds)
     votes = np.bincount(slots, minlength=4 * len(firsts)).reshape(-1, 4)
-    kept = np.argsort(-votes.sum(axis=1), kind="stable")[:MAX_REGIONS]
+    is_unbiased = votes[:, ::2].any(axis=1)
+    kept = np.lexsort([-votes.sum(axis=1), ~is_unbiased])[:MAX_REGIONS]
     return Candidates(bits[firsts[kept]], votes[kept])

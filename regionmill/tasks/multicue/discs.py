@@ -4,19 +4,21 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.sparse import csr_array
 
 from regionmill.jit import kernel
-from regionmill.tasks.adjacency import adjacency, histograms, pool
+from regionmill.tasks.adjacency import Adjacency, Cracks, adjacency, pool
 from regionmill.tasks.moments import ellipses, position_moments
 from regionmill.tasks.multicue.appearance import Histograms, normalised
 from regionmill.tasks.multicue.contours import Contours
-from regionmill.tasks.multicue.layer import MIN_SIZE, Layer
+from regionmill.tasks.multicue.flanks import colour_and_texture, flank_features
+from regionmill.tasks.multicue.layer import MIN_SIZE, SUPERPIXELS, Layer
 from regionmill.tasks.superpixels import slic
 
-SCALES = (25, 50, 100, 200, 400)  # discs an image
-STRIDE = 3  # discs are large, so on a full-sized image they are found on every third pixel
+SCALES = (12, 25, 50, 100, 200, 400, SUPERPIXELS)  # discs an image; the last are the layer's own
+GRID_SIDE = 150  # discs are large, so they are found on a grid of about this many pixels squared
 COMPACTNESS = 20
-ALONG, ACROSS = 3, 4  # bins of the edge histogram, from the ellipse's centre outwards
+ALONG, ACROSS = 3, 4  # bins of the contour histogram, from the ellipse's centre outwards
 EXTENT = 1.6  # of the histogram, in half-axes
 
 
@@ -30,60 +32,81 @@ class Discs:
 
     centres: np.ndarray
     radii: np.ndarray
-    cover: np.ndarray
+    cover: csr_array
     links: np.ndarray
     features: np.ndarray
 
 
-def discs(layer: Layer, looks: Histograms, contours: Contours) -> list[Discs]:
-    stride = int(np.clip(round(layer.labels.size**0.5 / 150), 1, min(STRIDE, *layer.labels.shape)))
-    sample = np.s_[..., stride // 2 :: stride, stride // 2 :: stride]
-    lab, fine = (np.ascontiguousarray(plane[sample]) for plane in (layer.smooth, layer.labels))
+def discs(layer: Layer, histograms: Histograms, contours: Contours) -> list[Discs]:
+    stride = int(np.clip(round(layer.labels.size**0.5 / GRID_SIDE), 1, min(layer.labels.shape)))
+    grid = np.s_[..., stride // 2 :: stride, stride // 2 :: stride]
+    lab, superpixels = np.ascontiguousarray(layer.smooth[grid]), layer.labels[grid]
+    picture = colour_and_texture(layer, stride)
+    nearby_contours = cv2.dilate(contours.strength, np.ones((2 * stride + 1,) * 2, np.uint8))[grid]
     scales = []
     for count in SCALES:
-        size = max(MIN_SIZE, (fine.size / count) ** 0.5)
-        labels = slic(lab, size, COMPACTNESS)
-        graph, _ = adjacency(labels)
-        sums = position_moments(labels, len(graph)) * [1, stride, stride, *[stride**2] * 3]
-        shared = histograms(fine, labels, len(layer.graph), len(graph))
-        unions = ellipses(sums[graph.edges].sum(axis=1))
-        features = np.column_stack(
-            [
-                _edges_in_frame(contours.strength, unions, size * stride),
-                _pooled(looks, shared).similarities(graph.edges),
-                unions[:, 3] / unions[:, 2],
-                graph.lengths / size,
-            ]
-        )
-        centres, radii = sums[:, 1:3] / sums[:, :1], stride * np.sqrt(graph.areas / np.pi)
-        scales.append(Discs(centres, radii, normalised(shared), graph.edges, features))
+        size = max(MIN_SIZE, (superpixels.size / count) ** 0.5)
+        labels = _renumbered(superpixels) if count == SUPERPIXELS else slic(lab, size, COMPACTNESS)
+        graph, cracks = adjacency(labels)
+        moments = position_moments(labels, len(graph))
+        unions = ellipses(moments[graph.edges].sum(axis=1))
+        shared = _shared_pixels(superpixels, labels, (len(layer.graph), len(graph)))
+        pooled = Histograms(*(normalised(shared.T @ table) for table in histograms))
+        features = [
+            _contours_in_frame(contours.strength, unions * [*[stride] * 4, 1], size * stride),
+            pooled.similarities(graph.edges),
+            unions[:, 3] / unions[:, 2],
+            graph.lengths / size,
+            flank_features(picture, unions, size),
+            _contours_on_outline(nearby_contours, graph, cracks),
+            np.full(len(unions), np.log(count)),
+            unions[:, 3] / size,
+        ]
+        centres = stride * moments[:, 1:3] / moments[:, :1]
+        radii = stride * np.sqrt(graph.areas / np.pi)
+        cover = csr_array(shared / np.maximum(shared.sum(axis=1), 1)[:, None])
+        scales.append(Discs(centres, radii, cover, graph.edges, np.column_stack(features)))
     return scales
 
 
-def _pooled(looks: Histograms, shared: np.ndarray) -> Histograms:
-    """Each disc's histograms, from those of the superpixels that lie mostly in it."""
-    homes, weights = shared.argmax(axis=1), shared.max(axis=1, keepdims=True)
-    return Histograms(*(normalised(pool(homes, t * weights, shared.shape[1])) for t in looks))
+def _renumbered(labels: np.ndarray) -> np.ndarray:
+    """The same map without gaps in its numbers: the grid may miss a superpixel."""
+    is_present = np.bincount(labels.ravel()) > 0
+    return (np.cumsum(is_present, dtype=np.int32) - 1)[labels]
 
 
-def _edges_in_frame(strength: np.ndarray, frames: np.ndarray, disc_size: float) -> np.ndarray:
+def _shared_pixels(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    """How many pixels each label of one map shares with each label of another."""
+    return csr_array((np.ones(first.size, np.float32), (first.ravel(), second.ravel())), shape)
+
+
+def _contours_on_outline(strength: np.ndarray, graph: Adjacency, cracks: Cracks) -> np.ndarray:
+    """Return (k, 3): the contours between two discs, and around the rest of either, least first."""
+    at_cracks = strength.ravel()[cracks.pixels].max(axis=1)
+    between = np.column_stack([pool(cracks.edges, at_cracks, len(graph.edges)), graph.lengths])
+    around = pool(graph.edges.ravel(), between.repeat(2, axis=0), len(graph))
+    rest = np.maximum(around[graph.edges] - between[:, None], 0)
+    rest_means = np.sort(rest[..., 0] / (rest[..., 1] + 1))
+    return np.sqrt(np.column_stack([between[:, 0] / graph.lengths, rest_means]))
+
+
+def _contours_in_frame(strength: np.ndarray, frames: np.ndarray, disc_size: float) -> np.ndarray:
     """Histograms of contours in each ellipse's own frame, the same however its axes point.
 
     Of the two sides of the long axis, the weaker and the stronger count apart, since a part needs
     a contour on both.
     """
     cell = max(1, round(disc_size / 7))
-    cells = cv2.boxFilter(strength, -1, (cell, cell), anchor=(0, 0), normalize=False)[
-        ::cell, ::cell
-    ]
+    sums = cv2.boxFilter(strength, -1, (cell, cell), anchor=(0, 0), normalize=False)
+    cells = np.maximum(sums[::cell, ::cell], 0)
     frames = frames / [cell, cell, cell, cell, 1]
-    sides = _bin_edges(np.maximum(cells, 0), frames) / (cell * frames[:, 2, None, None, None])
+    sides = _bin_contours(cells, frames) / (cell * frames[:, 2, None, None, None])
     weaker, stronger = np.minimum(sides[:, 0], sides[:, 1]), np.maximum(sides[:, 0], sides[:, 1])
     return np.sqrt(np.hstack([weaker, stronger])).reshape(len(frames), 2 * ALONG * ACROSS)
 
 
 @kernel(fastmath=True)
-def _bin_edges(cells: np.ndarray, frames: np.ndarray) -> np.ndarray:
+def _bin_contours(cells: np.ndarray, frames: np.ndarray) -> np.ndarray:
     height, width = cells.shape
     bins = np.zeros((len(frames), 2, ALONG, ACROSS), np.float32)
     for index in range(len(frames)):
@@ -97,7 +120,6 @@ def _bin_edges(cells: np.ndarray, frames: np.ndarray) -> np.ndarray:
                 dx, dy = x + 0.5 - cx, y + 0.5 - cy
                 u, v = (dx * cos + dy * sin) * per_long, (dy * cos - dx * sin) * per_short
                 if abs(u) < ALONG and abs(v) < ACROSS:
-                    bins[index, np.uint32(v < 0), np.uint32(abs(u)), np.uint32(abs(v))] += cells[
-                        y, x
-                    ]
+                    side, along, across = np.uint32(v < 0), np.uint32(abs(u)), np.uint32(abs(v))
+                    bins[index, side, along, across] += cells[y, x]
     return bins

@@ -4,79 +4,59 @@ Lengths are in units of the square root of the image's area, and areas are share
 so no weight depends on the image's size.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from regionmill.tasks.adjacency import Adjacency, pool
-from regionmill.tasks.multicue.appearance import Histograms
-from regionmill.tasks.multicue.layer import Layer
+from regionmill.tasks.multicue.cues import Cues
 from regionmill.tasks.multicue.parametric import breakpoints
 from regionmill.tasks.recipe import Model
 
-CUES = ("colour", "texture", "gap", "symmetry")
-WEIGHTS = (*CUES, "area", "seed")
-# Every cue, a value from 0 to 1, is raised to this power. An object's outline is longer than a
-# short cut through it, and is the cheaper of the two only if it costs many times less per pixel.
-SHARPNESS = 12
+EDGE_TERMS = ("colour", "texture", "gap", "symmetry")
+NODE_TERMS = ("rim", "parts", "seed")
+TERMS = (*EDGE_TERMS, *NODE_TERMS)  # a model's "weights" has one for each
 SKIP = 0.05  # an interval of lambda whose ends differ by less than this in area is not split
-# The border's cost is all that keeps the unbiased figure from filling the image. A colour seed does
-# that too, so under one only this share is paid, and the image's edge may cut through an object.
-SEEDED_BORDER = 0.05
+# The image's border, its rim and the parts decide where the unbiased figure lies. Under a colour
+# seed they count by a share only, so that other objects are found, those at the border too.
+SEEDED_SHARE = 0.05
+SEED_STRENGTHS = (0.25, 1.5)  # times the seed's weight; a stronger seed finds smaller things
 
 
-@dataclass(frozen=True)
-class Cues:
-    """What it costs, for each unit of length and by each of `CUES`, to part two neighbours.
+def pairwise_terms(cues: Cues) -> np.ndarray:
+    """Return (e, 7): what each of `TERMS` charges for cutting an edge."""
+    lengths = cues.graph.lengths / cues.graph.areas.sum(dtype=float) ** 0.5
+    return np.pad(cues.cut_costs * lengths[:, None], ((0, 0), (0, len(NODE_TERMS))))
 
-    inner: (e, 4), across each edge. outer: (n, 4), between a superpixel and the outside of the
-    image, which is one more node, always ground.
-    For the scorer, plain: `inner` without `SHARPNESS`, and the superpixels' colours.
+
+def unary_terms(cues: Cues, seed: np.ndarray | None = None) -> np.ndarray:
+    """Return (n, 7): what each of `TERMS` charges for a superpixel in the figure.
+
+    The outside of the image is ground, and no cue sees a boundary along the image's border.
     """
-
-    graph: Adjacency
-    inner: np.ndarray
-    outer: np.ndarray
-    plain: np.ndarray
-    colours: np.ndarray
-
-    @property
-    def areas(self) -> np.ndarray:
-        return self.graph.areas / self.graph.areas.sum(dtype=float)
-
-    def pairwise(self) -> np.ndarray:
-        """(e, 6): the terms of a cut edge, one for each of `WEIGHTS`."""
-        lengths = self.graph.lengths / self.graph.areas.sum(dtype=float) ** 0.5
-        return np.pad(self.inner * lengths[:, None], ((0, 0), (0, 2)))
-
-    def unary(self, seed: np.ndarray | None = None) -> np.ndarray:
-        """(n, 6): the terms of a superpixel in the figure, one for each of `WEIGHTS`."""
-        lengths = self.graph.border.sum(axis=1) / self.graph.areas.sum(dtype=float) ** 0.5
-        border, areas = self.outer * lengths[:, None], self.areas
-        if seed is None:
-            return np.column_stack([border, -areas, np.zeros(len(areas))])
-        return np.column_stack([SEEDED_BORDER * border, -areas, -seed * areas])
+    areas = cues.areas
+    border = cues.graph.border.sum(axis=1) / cues.graph.areas.sum(dtype=float) ** 0.5
+    terms = [border] * len(EDGE_TERMS) + [cues.ground * areas, -cues.figure * areas]
+    if seed is None:
+        return np.column_stack([*terms, np.zeros(len(areas))])
+    return np.column_stack([SEEDED_SHARE * np.column_stack(terms), -seed * areas])
 
 
-def combine(
-    layer: Layer, looks: Histograms, gaps: np.ndarray, symmetry: tuple[np.ndarray, np.ndarray]
-) -> Cues:
-    """The outside resembles every superpixel, shows no contour, and continues any part."""
-    graph, (across, within) = layer.graph, symmetry
-    gap, sharp_gap = (
-        pool(layer.cracks.edges, values, len(graph.edges)) / graph.lengths
-        for values in (gaps, gaps**SHARPNESS)
-    )
-    plain = np.column_stack([looks.similarities(graph.edges), gap, across])
-    inner = plain**SHARPNESS
-    inner[:, CUES.index("gap")] = sharp_gap
-    outer = np.column_stack([np.ones((len(graph), 3), np.float32), within**SHARPNESS])
-    return Cues(graph, inner, outer, plain, looks.colour)
+def energy_weights(model: Model) -> np.ndarray:
+    """Return the weight of each of `TERMS`."""
+    weights = model["weights"]
+    if len(weights) == len(TERMS):
+        return weights
+    *on_edges, _area, seed = weights  # the first release's, which has no rim and no parts
+    return np.array([*on_edges, 0, 0, seed])
 
 
 def parametric_cuts(cues: Cues, seeds: np.ndarray | None, model: Model) -> np.ndarray:
-    """The `breakpoints` of the unbiased energy, and then of the energy under each colour seed."""
-    weights = model["weights"]
-    unaries = [cues.unary(seed) @ weights for seed in (None, *(() if seeds is None else seeds))]
-    pairwise = cues.pairwise() @ weights
+    """The `breakpoints` (energies, n) of the unbiased energy, and then of the seeded ones."""
+    weights = energy_weights(model)
+    unaries = [unary_terms(cues) @ weights]
+    if seeds is not None:
+        unaries += [
+            unary_terms(cues, strength * seed) @ weights
+            for strength in SEED_STRENGTHS
+            for seed in seeds
+        ]
+    pairwise = pairwise_terms(cues) @ weights
     return breakpoints(cues.graph.edges, pairwise, np.array(unaries), cues.areas, SKIP)

@@ -1,6 +1,6 @@
 """How a pair of medial discs differs from what lies beside it.
 
-A symmetric part is a ribbon: it differs from both of its flanks, and they often resemble each other.
+A symmetric part is a ribbon: it differs from both its flanks, which often resemble each other.
 """
 
 import cv2
@@ -11,6 +11,7 @@ from regionmill.tasks.multicue.layer import Layer
 ALONG = (-0.5, 0.0, 0.5)  # where each strip is read, in long half-axes from the centre
 FLANKS = (1.5, 2.5)  # in short half-axes from the centre
 BEYOND = 1.4  # where the two ends are read, in long half-axes
+FEATURES = 10 + 11 * len(FLANKS)
 
 
 def colour_and_texture(layer: Layer, stride: int) -> np.ndarray:
@@ -21,11 +22,13 @@ def colour_and_texture(layer: Layer, stride: int) -> np.ndarray:
 
 
 def flank_features(picture: np.ndarray, frames: np.ndarray, disc_size: float) -> np.ndarray:
-    """Compare each ellipse's inside with its flanks and its ends. Returns (k, 32).
+    """Compare each ellipse's inside with its flanks and its ends. Returns (k, FEATURES).
 
     picture: from `colour_and_texture`. frames: (k, 5) `ellipses`. Lengths are in its pixels.
     No feature depends on which way an ellipse's axes point.
     """
+    if not len(frames):  # OpenCV refuses to read nothing
+        return np.empty((0, FEATURES), np.float32)
     picture = cv2.blur(picture, (2 * round(disc_size / 5) + 1,) * 2)
 
     def read(along: tuple[float, ...], across: float) -> np.ndarray:

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from regionmill.tasks.adjacency import Adjacency, Cracks, adjacency
-from regionmill.tasks.moments import position_moments
 from regionmill.tasks.superpixels import blur, slic, to_lab
 
 SUPERPIXELS = 1000
@@ -17,7 +16,6 @@ MIN_SIZE = 4  # pixels across
 class Layer:
     """lab: CIELAB planes (3, h, w). smooth: the same, blurred.
     gradients: (2, 3, h, w), the smooth planes' slopes in x and in y.
-    moments: (n, 6), see `position_moments`.
     """
 
     lab: np.ndarray
@@ -26,7 +24,6 @@ class Layer:
     labels: np.ndarray
     graph: Adjacency
     cracks: Cracks
-    moments: np.ndarray
 
 
 def superpixels(image: np.ndarray) -> Layer:
@@ -39,6 +36,4 @@ def superpixels(image: np.ndarray) -> Layer:
             cv2.Sobel(plane, -1, 1 - axis, axis, gradients[axis, channel], ksize=1, scale=0.5)
     labels = slic(lab, max(MIN_SIZE, (lab[0].size / SUPERPIXELS) ** 0.5))
     graph, cracks = adjacency(labels)
-    return Layer(
-        lab, smooth, gradients, labels, graph, cracks, position_moments(labels, len(graph))
-    )
+    return Layer(lab, smooth, gradients, labels, graph, cracks)

@@ -1,20 +1,21 @@
-"""The method's small trained functions: logistic models, with or without a hidden layer."""
+"""The method's trained functions. Each is a logistic model, kept under its name in the model."""
 
 import numpy as np
 
+from regionmill.tasks import logistic
 from regionmill.tasks.recipe import Model
 
 
 def predict(model: Model, name: str, features: np.ndarray) -> np.ndarray:
-    """Float32 values in [0, 1] for rows of features. A matrix's last row is its bias."""
-    values = features.astype(np.float32, copy=False)
-    if (hidden := model.arrays.get(f"{name}_hidden")) is not None:
-        values = values @ hidden[:-1]
-        values += hidden[-1]
-        np.maximum(values, 0, out=values)
-    output = model[f"{name}_output"]
-    return logistic(values @ output[:-1] + output[-1])
+    """Return float32 probabilities (n,) for `features` (n, d).
+
+    A function takes as many leading columns as it was fitted to. New features therefore go last,
+    and the model files of earlier releases keep working.
+    """
+    output, hidden = model[f"{name}_output"], model.arrays.get(f"{name}_hidden")
+    columns = len(output if hidden is None else hidden) - 1
+    return logistic.predict(features[:, :columns].astype(np.float32, copy=False), output, hidden)
 
 
-def logistic(values: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(values / 2)
+def is_fitted(model: Model, name: str) -> bool:
+    return f"{name}_output" in model.arrays

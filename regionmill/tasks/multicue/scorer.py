@@ -1,13 +1,14 @@
-"""Predict each region's IoU with an object from its cues and its extent, and order by that."""
+"""Guess how well each region fits an object, from its cues and its shape, and order by that."""
 
 import numpy as np
 
-from regionmill.regions.bits import unpack
+from regionmill.regions.bits import sums, unpack
+from regionmill.tasks.moments import ellipses
 from regionmill.tasks.multicue.candidates import Candidates
-from regionmill.tasks.multicue.energy import CUES, Cues
+from regionmill.tasks.multicue.cues import Cues
 from regionmill.tasks.multicue.layer import Layer
 from regionmill.tasks.multicue.network import predict
-from regionmill.tasks.outlines import outline_sums
+from regionmill.tasks.outlines import inner_sums, outline_sums
 from regionmill.tasks.ranking import diverse_order
 from regionmill.tasks.recipe import Model, Ranked
 
@@ -20,43 +21,56 @@ def rank(layer: Layer, cues: Cues, pool: Candidates, model: Model, limit: int | 
 def pick(
     cues: Cues, pool: Candidates, model: Model, limit: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The order, its scores, and a row for each pick from which to predict its IoU.
+    """Return the order, its scores, and a row for each pick from which to predict its IoU.
 
-    The scorer's own guess is too high for a pick: picks avoid the best region, and the scorer
-    learns from crowded views.
+    The scorer's guess alone would not do for that, since picks avoid the best regions before them.
     """
     guesses = predict(model, "scorer", region_features(cues, pool))
     # The root gives variety more say, as suits a budget of tens.
     order, scores = diverse_order(pool.bits, cues.graph.areas, np.sqrt(guesses), limit)
-    guesses, gap = guesses[order], guesses.max() - guesses[order]
-    return order, scores, np.column_stack([np.log(guesses + 1e-4), guesses, scores, np.sqrt(gap)])
+    guesses, lag = guesses[order], guesses.max() - guesses[order]
+    return order, scores, np.column_stack([np.log(guesses + 1e-4), guesses, scores, np.sqrt(lag)])
 
 
 def region_features(cues: Cues, pool: Candidates) -> np.ndarray:
-    """A row for each region. Its colour, place and shape are left out, as they tell the class."""
+    """A row for each region. Its colour and direction are left out, as they tell the class."""
     inside = unpack(pool.bits, len(cues.graph)).astype(np.float32)
-    outline, means = _cue_means(cues, pool.bits, inside)
-    extent, contrast = _extent(cues, inside, outline), _contrast(cues, inside)
-    seeded = np.full(len(inside), pool.votes[:, 1].any())
-    return np.column_stack([means, *extent, *contrast, np.log1p(pool.votes), seeded])
-
-
-def _cue_means(cues: Cues, bits: np.ndarray, inside: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each outline's length, and the cues' means along it and over the edges within it."""
-    graph = cues.graph
-    along = np.column_stack(
-        [np.ones(len(graph.edges)), cues.plain, cues.inner[:, CUES.index("gap")]]
+    length, on_outline, within = _edge_means(cues, pool.bits)
+    is_seeded = np.full(len(inside), pool.votes[:, 1].any())
+    return np.column_stack(
+        [
+            on_outline[:, :5],
+            within[:, :5],
+            *_extent(cues, inside, length),
+            *_contrast(cues, inside),
+            np.log1p(pool.votes),
+            is_seeded,
+            on_outline[:, 5:],
+            within[:, 5:],
+            _figure_and_ground(cues, inside),
+            np.log(on_outline[:, 4:] + 1e-4),
+            *_shape(cues, pool.bits, length),
+        ]
     )
-    along = (along * graph.lengths[:, None]).astype(np.float32)
-    around = np.zeros((len(graph), along.shape[1]), np.float32)
-    np.add.at(around, graph.edges, along[:, None])
+
+
+def _edge_means(cues: Cues, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each outline's length, and the cues' means (regions, 7) along it and on the inner edges."""
+    graph, measured = cues.graph, cues.measured
+    colour, texture, symmetry = (
+        measured.on_edges[name][:, 0] for name in ("colour", "texture", "symmetry")
+    )
+    colour_cost, _, gap_cost, symmetry_cost = cues.cut_costs.T
+    values = [colour, texture, measured.mean_gaps(), symmetry, gap_cost, colour_cost, symmetry_cost]
+    along = np.column_stack([np.ones_like(colour), *values]).astype(np.float32)
+    along *= graph.lengths[:, None]
     outline = outline_sums(graph, bits, along)
-    interior = np.maximum(inside @ around - outline, 0)
-    means = [part[:, 1:] / (part[:, :1] + 1) for part in (outline, interior)]
-    return outline[:, 0], np.hstack(means)
+    inner = inner_sums(graph, bits, along, outline)
+    return outline[:, 0], outline[:, 1:] / (outline[:, :1] + 1), inner[:, 1:] / (inner[:, :1] + 0.5)
 
 
 def _extent(cues: Cues, inside: np.ndarray, outline: np.ndarray) -> list[np.ndarray]:
+    """The region's size, and its contact with the image's border."""
     area, border = inside @ cues.graph.areas, inside @ cues.graph.border
     perimeter = outline + border.sum(axis=1)
     return [
@@ -66,12 +80,33 @@ def _extent(cues: Cues, inside: np.ndarray, outline: np.ndarray) -> list[np.ndar
     ]
 
 
+def _shape(cues: Cues, bits: np.ndarray, outline: np.ndarray) -> list[np.ndarray]:
+    """How ragged, how elongated, how solid and how far off centre each region is."""
+    moments = sums(bits, cues.measured.moments)
+    x, y, long, short, _ = ellipses(moments).T
+    image_area, image_x, image_y = cues.measured.moments[:, :3].sum(axis=0)
+    return [
+        np.log1p(outline / (long + short)),
+        np.log(long / short),
+        moments[:, 0] / (np.pi * long * short),
+        np.hypot(x * image_area / image_x - 1, y * image_area / image_y - 1),
+    ]
+
+
 def _contrast(cues: Cues, inside: np.ndarray) -> list[np.ndarray]:
     """The colours' likeness to the rest of the image and to its rim, and their variety."""
-    graph = cues.graph
-    counts, areas = cues.colours * graph.areas[:, None], (inside @ graph.areas)[:, None]
+    graph, colours = cues.graph, cues.measured.colours
+    counts, areas = colours * graph.areas[:, None], (inside @ graph.areas)[:, None]
     own = inside @ counts
     rest = np.maximum(counts.sum(axis=0) - own, 0) / (graph.areas.sum() - areas + 1)
-    rim = graph.border.sum(axis=1) @ cues.colours / graph.border.sum()
+    rim = graph.border.sum(axis=1) @ colours / graph.border.sum()
     own /= areas
     return [part.sum(axis=1) for part in (np.minimum(own, rest), np.minimum(own, rim), own**0.5)]
+
+
+def _figure_and_ground(cues: Cues, inside: np.ndarray) -> np.ndarray:
+    """By the rim and by the parts: how figure-like the region is, and its share of all that is."""
+    areas = cues.graph.areas
+    masses = np.column_stack([1 - cues.ground, cues.figure]).astype(np.float32) * areas[:, None]
+    own = inside @ masses
+    return np.hstack([own / (inside @ areas)[:, None], own / (masses.sum(axis=0) + 1)])

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from regionmill.jit import kernel
-from regionmill.tasks.adjacency import neighbour_lists
+from regionmill.tasks.adjacency import Adjacency, neighbour_lists
+from regionmill.tasks.multicue.appearance import log_ratios
 from regionmill.tasks.multicue.discs import Discs
-from regionmill.tasks.multicue.layer import Layer
 from regionmill.tasks.multicue.network import predict
 from regionmill.tasks.recipe import Model
 
@@ -20,27 +20,59 @@ MIN_COSINE = 0.5**0.5
 
 
 class Parts(NamedTuple):
-    """cover: (n, parts), the share of each superpixel in each part. scores: mean affinities."""
+    """The parts of one scale, each scored by its links' mean affinity. All arrays but one are (n,).
 
+    axes: (k, 5), the x and y of both ends of each link in a part, and the part's score.
+    owners: the part that covers over `TAU` of each superpixel, or -1. owner_scores: its score.
+    cover: the scores of all parts on each superpixel, weighted by the share that each covers.
+    """
+
+    axes: np.ndarray
+    owners: np.ndarray
+    owner_scores: np.ndarray
     cover: np.ndarray
-    scores: np.ndarray
 
 
-def symmetric_parts(scales: list[Discs], model: Model) -> Parts:
-    covers, scores = [], []
-    for scale in scales:
-        affinities = predict(model, "affinity", scale.features)
-        owners, means = chains(scale.centres, scale.links, affinities)
-        covers.append(scale.cover @ (owners[:, None] == np.arange(len(means))).astype(np.float32))
-        scores.append(means)
-    return Parts(np.hstack(covers), np.concatenate(scores))
+def symmetric_parts(scales: list[Discs], model: Model) -> list[Parts]:
+    return [parts_of(scale, predict(model, "affinity", scale.features)) for scale in scales]
 
 
-def symmetry(layer: Layer, parts: Parts) -> tuple[np.ndarray, np.ndarray]:
-    """The score of the best part that covers both ends of each edge, and that covers each node."""
-    held = (parts.cover > TAU) * parts.scores
-    first, second = layer.graph.edges.T
-    return np.minimum(held[first], held[second]).max(axis=1, initial=0), held.max(axis=1, initial=0)
+def parts_of(discs: Discs, affinities: np.ndarray) -> Parts:
+    """Chain the discs of one scale, and lay the chains over the superpixels."""
+    disc_parts, scores = chains(discs.centres, discs.links, affinities)
+    scores = np.append(scores, np.float32(0))  # that of part -1
+
+    first, second = disc_parts[discs.links].T
+    in_part = (first == second) & (first >= 0)
+    ends = discs.centres[discs.links[in_part]].reshape(-1, 4)
+    axes = np.column_stack([ends, scores[first[in_part]]])
+
+    shares = discs.cover @ (disc_parts[:, None] == np.arange(len(scores))).astype(np.float32)
+    owners = np.where(shares.max(axis=1) > TAU, shares.argmax(axis=1), -1)
+    return Parts(axes, owners, scores[owners], discs.cover @ scores[disc_parts])
+
+
+def edge_features(graph: Adjacency, scales: list[Parts]) -> np.ndarray:
+    """Return (e, 1 + 2 * scales): how the parts lie across each edge.
+
+    First comes equation 5, the score of the best part that covers both ends. Then, for each scale,
+    the cover that the ends have in common, and the step between them, which marks a part's side.
+    """
+    first, second = graph.edges.T
+    best = [(p.owners[first] == p.owners[second]) * p.owner_scores[first] for p in scales]
+    cover = np.column_stack([parts.cover for parts in scales])
+    common, step = np.minimum(cover[first], cover[second]), np.abs(cover[first] - cover[second])
+    return np.column_stack([np.max(best, axis=0), common, step])
+
+
+def node_features(graph: Adjacency, scales: list[Parts], colours: np.ndarray) -> np.ndarray:
+    """Return (n, scales + 1): each superpixel's cover at each scale, and its likeness to the parts.
+
+    The likeness in colour carries the parts' evidence to what joins them, and to parts missed.
+    """
+    cover = np.column_stack([parts.cover for parts in scales])
+    likeness = log_ratios(colours, cover.sum(axis=1) ** 2 * graph.areas, graph.areas)
+    return np.column_stack([cover, likeness])
 
 
 def chains(

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 from regionmill.errors import RegionmillError
+from regionmill.progress import track
 from regionmill.regions.bits import pack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.overlap import Patch, mask_ious, superpixel_sums
@@ -33,15 +33,31 @@ def train(
     *,
     most_images: int = 200,
     seed: int = 0,
-    progress: bool = True,
 ) -> Model:
-    """Learn words from `vocabulary`, and the rest from a sample of `most_images` examples."""
+    """Fit a model of `gls`.
+
+    Parameters
+    ----------
+    examples : Labelled
+        The order of the triplets, and the prior, are learned from a sample of these.
+    vocabulary : Source
+        The images that the visual words are learned from. They need no labels.
+    most_images : int
+        The size of that sample.
+    seed : int
+        On one machine, the same seed gives the same model.
+
+    Raises
+    ------
+    RegionmillError
+        If an image cannot be read, or no cut finds any object.
+    """
     rng = np.random.default_rng(seed)
-    words = Model("gls", learn_vocabularies(vocabulary, rng, progress))
+    words = Model("gls", learn_vocabularies(vocabulary, rng))
     chosen = rng.choice(len(examples), min(len(examples), most_images), replace=False)
 
     def layers(superpixels: str, description: str) -> Layers:
-        for index in tqdm(chosen, description, unit="image", disable=not progress):
+        for index in track(chosen, description):
             _, pixels, objects = examples[index]
             if len(objects):
                 for layer in refined_layers(working_image(pixels), words, directly, superpixels):

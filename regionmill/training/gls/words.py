@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
-from tqdm import tqdm
 
+from regionmill.progress import track
 from regionmill.storage import files, images
 from regionmill.storage.sources import Source
 from regionmill.tasks.gls import features
@@ -16,11 +16,9 @@ SAMPLES = 60_000
 SIFT_AXES = 31  # `features.nearest` adds one, which makes whole vectors
 
 
-def learn_vocabularies(
-    source: Source, rng: np.random.Generator, progress: bool
-) -> dict[str, np.ndarray]:
+def learn_vocabularies(source: Source, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """The arrays that `features.visual_words` needs, from unlabelled images."""
-    descriptors, colors = _sample(source, rng, progress)
+    descriptors, colors = _sample(source, rng)
     _, axes = np.linalg.eigh(np.cov(descriptors.T))
     basis = np.rint(axes[:, -SIFT_AXES:] * features.BASIS_LENGTH)
     sift_words = _k_means(features.project(descriptors, basis), features.SIFT_WORDS, rng)
@@ -35,13 +33,11 @@ def learn_vocabularies(
     }
 
 
-def _sample(
-    source: Source, rng: np.random.Generator, progress: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def _sample(source: Source, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     chosen = rng.choice(len(source), min(len(source), MAX_IMAGES), replace=False)
     each = SAMPLES // len(chosen)
     descriptors, colors = [], []
-    for index in tqdm(chosen, "vocabularies", unit="image", disable=not progress):
+    for index in track(chosen, "vocabularies"):
         url = source.origin.url(source.keys[index])
         try:
             with files.refusing(url):

@@ -1,5 +1,7 @@
 """Training rows for the three detectors: contours, gaps, and the affinity of medial discs."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from skimage.morphology import skeletonize
@@ -10,15 +12,17 @@ from regionmill.tasks.multicue.contours import Contours, ridges
 from regionmill.tasks.multicue.discs import Discs
 from regionmill.tasks.multicue.layer import Layer
 
-Rows = tuple[np.ndarray, np.ndarray]  # features and targets
+Rows = tuple[np.ndarray, np.ndarray]  # features (n, d), and targets (n,) from 0 to 1
 
 NEAR = 1.5  # pixels from a drawn boundary that still count as on it
+MIN_FIT, MAX_FIT = 0.3, 2.2  # the object's half-width at a medial disc, in the disc's radii
+MIN_INSIDE = 0.7  # the share of a medial disc that lies in objects
 
 
-def contour_rows(layer: Layer, segmentations: np.ndarray) -> Rows:
-    """Every ridge pixel, and the share of the people who drew a boundary there."""
+def contour_rows(layer: Layer, segmentations: Sequence[np.ndarray]) -> Rows:
+    """Every ridge pixel, and the share of the (h, w) `segmentations` with a boundary there."""
     places, _, features = ridges(layer)
-    votes = np.mean([_near_boundary(person)[places] for person in segmentations], axis=0)
+    votes = np.mean([_near_boundary(segments)[places] for segments in segmentations], axis=0)
     return features, votes
 
 
@@ -27,36 +31,39 @@ def gap_rows(layer: Layer, contours: Contours, instances: np.ndarray) -> Rows:
     return boundary_features(layer, contours), _near_boundary(instances)[layer.cracks.pixels[:, 0]]
 
 
-def affinity_rows(scales: list[Discs], inside: np.ndarray, instances: np.ndarray) -> Rows:
-    """Links between discs, and whether both are medial discs along one object's skeleton.
+def affinity_rows(scales: list[Discs], inside: np.ndarray, instances: np.ndarray) -> list[Rows]:
+    """For each scale: its links, and whether both discs are medial along one object's skeleton.
 
-    `inside` is the share of each superpixel that objects cover. Links that touch no object are
-    left out: the background has symmetric parts too, but nobody labelled them.
+    `inside` is the share of each superpixel that objects cover. The ground's links count as
+    negatives; without them, the detector finds parts in grass and between a horse's legs.
     """
+    skeleton, half_widths = medial_axis(instances)
+    to_skeleton = distance_to(skeleton)
+
+    def is_medial(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        """A medial disc touches the skeleton, and is about as wide as the object is there."""
+        x, y = np.minimum(centres.astype(int), np.array(instances.shape[::-1]) - 1).T
+        fit = half_widths[y, x] / radii
+        return (to_skeleton[y, x] < radii) & (fit > MIN_FIT) & (fit < MAX_FIT)
+
+    rows = []
+    for discs in scales:
+        in_objects = inside @ discs.cover / (discs.cover.sum(axis=0) + 1e-9)
+        good = is_medial(discs.centres, discs.radii) & (in_objects > MIN_INSIDE)
+        halfway = discs.centres[discs.links].mean(axis=1), discs.radii[discs.links].mean(axis=1)
+        rows.append((discs.features, good[discs.links].all(axis=1) & is_medial(*halfway)))
+    return rows
+
+
+def medial_axis(instances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return two maps: the objects' skeletons, and each pixel's depth inside its object."""
     body = (instances > 0) & ~find_boundaries(instances, mode="inner")
-    depth, skeleton = _distance_to(~np.pad(body, 1))[1:-1, 1:-1], skeletonize(body)
-    astray = _distance_to(skeleton)
+    return skeletonize(body), distance_to(~np.pad(body, 1))[1:-1, 1:-1]
 
-    def medial(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
-        """A medial disc sits on the skeleton, and is about as wide as the object is there."""
-        x, y = np.minimum(centres.astype(int), np.array(body.shape[::-1]) - 1).T
-        fit = depth[y, x] / radii
-        return (astray[y, x] < 0.6 * radii) & (fit > 0.4) & (fit < 1.5)
 
-    features, targets = [], []
-    for scale in scales:
-        covered = inside @ scale.cover / (scale.cover.sum(axis=0) + 1e-9)
-        good = medial(scale.centres, scale.radii) & (covered > 0.7)
-        between = medial(*(part[scale.links].mean(axis=1) for part in (scale.centres, scale.radii)))
-        known = (covered > 0.25)[scale.links].any(axis=1)
-        features.append(scale.features[known])
-        targets.append((good[scale.links].all(axis=1) & between)[known])
-    return np.vstack(features), np.concatenate(targets)
+def distance_to(marks: np.ndarray) -> np.ndarray:
+    return cv2.distanceTransform((~marks).view(np.uint8), cv2.DIST_L2, 5)
 
 
 def _near_boundary(segments: np.ndarray) -> np.ndarray:
-    return _distance_to(find_boundaries(segments)).ravel() <= NEAR
-
-
-def _distance_to(marks: np.ndarray) -> np.ndarray:
-    return cv2.distanceTransform((~marks).view(np.uint8), cv2.DIST_L2, 5)
+    return distance_to(find_boundaries(segments)).ravel() <= NEAR

@@ -1,98 +1,129 @@
-"""Fit the energy's weights and the scorer, once the detectors are known."""
+"""Fit the energy's weights, and make training rows for the cues' calibrations and the scorer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regionmill.regions.bits import sums
-from regionmill.tasks.adjacency import histograms
-from regionmill.tasks.multicue.candidates import candidates
-from regionmill.tasks.multicue.energy import CUES, WEIGHTS, Cues, parametric_cuts
+from regionmill.tasks.multicue.candidates import Candidates, candidates
+from regionmill.tasks.multicue.cues import SHARPNESS, Cues, calibrate
+from regionmill.tasks.multicue.energy import (
+    EDGE_TERMS,
+    TERMS,
+    pairwise_terms,
+    parametric_cuts,
+    unary_terms,
+)
 from regionmill.tasks.multicue.layer import superpixels
-from regionmill.tasks.multicue.recipe import observe
+from regionmill.tasks.multicue.recipe import measure
 from regionmill.tasks.multicue.scorer import pick, region_features
 from regionmill.tasks.multicue.seeds import colour_seeds
 from regionmill.tasks.recipe import Model, directly
-from regionmill.training.learned.lessons import VOID, Lesson
 from regionmill.training.multicue.detectors import Rows
 from regionmill.training.multicue.svm import Problem, fit_weights
+from regionmill.training.multicue.views import View, object_shares
 
 SVM_C = 1000.0
-MIN_SAY = 0.1  # of the cues under a seed, should colour alone separate the training objects
+EDGE_FACTORS = (1, 2, 4, 8, 16)
+MIN_EDGE_SHARE = 0.1  # under a seed, should colour alone separate the training objects
+PICKS = 100  # of each image, on which the predicted IoU is calibrated
 
 
 @dataclass(frozen=True)
 class Observed:
-    """pixels: (n, 1 + objects), each superpixel's pixels in the background and in each object."""
+    """A view's cues and colour seeds, and its `View.pixel_counts`."""
 
     cues: Cues
     seeds: np.ndarray
-    pixels: np.ndarray
+    pixel_counts: np.ndarray
 
     @classmethod
-    def of(cls, lesson: Lesson, model: Model) -> "Observed":
-        layer = superpixels(lesson.image)
-        cues, seeds = observe(layer, model, directly), colour_seeds(lesson.image, layer)
-        return cls(cues, seeds, labelled_pixels(layer.labels, lesson))
+    def of(cls, view: View, model: Model) -> "Observed":
+        layer = superpixels(view.image)
+        cues = calibrate(measure(layer, model, directly), model)
+        return cls(cues, colour_seeds(view.image, layer), view.pixel_counts(layer.labels))
+
+    def recalibrated(self, model: Model, sharpness: float = SHARPNESS) -> "Observed":
+        return replace(self, cues=calibrate(self.cues.measured, model, sharpness))
+
+    def pool(self, model: Model, seeded: bool) -> Candidates:
+        lambdas = parametric_cuts(self.cues, self.seeds if seeded else None, model)
+        return candidates(self.cues, lambdas)
 
     def ious(self, bits: np.ndarray) -> np.ndarray:
-        """(regions, objects), without the void pixels."""
-        shared = sums(bits, self.pixels)
-        unions = shared.sum(axis=1, keepdims=True) + self.pixels.sum(axis=0) - shared
+        """Return (regions, objects), without the void pixels."""
+        shared = sums(bits, self.pixel_counts)
+        unions = shared.sum(axis=1, keepdims=True) + self.pixel_counts.sum(axis=0) - shared
         return (shared / np.maximum(unions, 1))[:, 1:]
 
     def best_seed(self) -> np.ndarray:
         """The colour seed that correlates best with the objects; zeros if there is none."""
-        areas, seeds = self.cues.areas, np.vstack([np.zeros(len(self.pixels)), self.seeds])
+        areas = self.cues.areas
+        seeds = np.vstack([np.zeros(len(areas)), self.seeds])
         centred = seeds - (seeds @ areas)[:, None]
-        agreement = centred @ (object_shares(self.pixels) * areas)
+        agreement = centred @ (object_shares(self.pixel_counts) * areas)
         return seeds[np.argmax(agreement / np.sqrt(centred**2 @ areas + 1e-9))]
 
     def problem(self, basis: np.ndarray, seed: np.ndarray | None = None) -> Problem:
-        """The energy whose `WEIGHTS` are a mixture of the columns of `basis`."""
-        cues, inside = self.cues, object_shares(self.pixels)
-        pairwise, unary = cues.pairwise() @ basis, cues.unary(seed) @ basis
+        """The energy whose weights are a mixture of the columns of `basis`."""
+        cues, inside = self.cues, object_shares(self.pixel_counts)
+        pairwise, unary = pairwise_terms(cues) @ basis, unary_terms(cues, seed) @ basis
         return Problem(cues.graph.edges, pairwise, unary, cues.areas, inside)
 
 
-def instances(lesson: Lesson) -> np.ndarray:
-    return np.where(lesson.segments[0] == VOID, 0, lesson.segments[0]).astype(np.int32)
+def cue_rows(observed: Observed) -> dict[str, Rows]:
+    """For each cue's calibration: its features, and what it is to give the probability of."""
+    measured, owners = observed.cues.measured, observed.pixel_counts.argmax(axis=1)
+    first, second = owners[measured.graph.edges].T
+    inside = object_shares(observed.pixel_counts)
+    rows = {name: (features, first == second) for name, features in measured.on_edges.items()}
+    rows["rim"] = measured.on_nodes["rim"], 1 - inside
+    rows["parts"] = measured.on_nodes["parts"], inside
+    return rows
 
 
-def labelled_pixels(labels: np.ndarray, lesson: Lesson) -> np.ndarray:
-    void = int(instances(lesson).max()) + 1
-    words = np.minimum(lesson.segments[0], void).astype(np.int32)
-    return histograms(labels, words, int(labels.max()) + 1, void + 1)[:, :void]
+def fit_energy(
+    observed: Sequence[Observed], used: Sequence[str] = TERMS, lambda_: float | None = None
+) -> np.ndarray:
+    """Return the weights of the energy's `TERMS`, of which only those in `used` may be above 0.
 
-
-def object_shares(pixels: np.ndarray) -> np.ndarray:
-    return pixels[:, 1:].sum(axis=1) / np.maximum(pixels.sum(axis=1), 1)
-
-
-def fit_energy(observed: Sequence[Observed], used: Sequence[str] = CUES) -> np.ndarray:
-    """The energy's `WEIGHTS`, with only the cues named in `used`.
-
-    First the cues' and the area's, on the unbiased energy. Then the seed's, against their sum.
+    `lambda_` is that of `fit_weights`.
     """
-    axes = np.eye(len(WEIGHTS))
-    basis = axes[:, np.isin(WEIGHTS, [*used, "area"])]
-    weights = basis @ fit_weights([one.problem(basis) for one in observed], SVM_C)
-    basis = np.column_stack([weights * np.isin(WEIGHTS, CUES), axes[:, -2:]])
-    cues, _, seed = fit_weights([one.problem(basis, one.best_seed()) for one in observed], SVM_C)
-    weights[-1] = seed / max(cues, MIN_SAY)
+    axes, on_edges = np.eye(len(TERMS)), np.isin(TERMS, EDGE_TERMS)
+    basis = axes[:, [name in used and name != "seed" for name in TERMS]]
+    weights = basis @ fit_weights([one.problem(basis) for one in observed], SVM_C, lambda_)
+
+    # The SVM wants the whole truth to beat every rival, thin legs and all, and so it makes cutting
+    # too cheap. The regions that the search finds decide how much dearer it should be.
+    if weights[~on_edges].any():
+        trials = [weights * np.where(on_edges, factor, 1) for factor in EDGE_FACTORS]
+        weights = max(trials, key=lambda trial: unseeded_abo(observed, trial))
+
+    if "seed" in used:
+        basis = np.column_stack([weights, axes[:, -1]])
+        problems = [one.problem(basis, one.best_seed()) for one in observed]
+        others, seed = fit_weights(problems, SVM_C, lambda_)
+        weights[-1] = seed / max(others, MIN_EDGE_SHARE)
     return weights
 
 
+def unseeded_abo(observed: Sequence[Observed], weights: np.ndarray) -> float:
+    """The objects' mean best IoU with any region of the unbiased energy."""
+    model = Model("multicue", {"weights": weights})
+    best = [one.ious(one.pool(model, seeded=False).bits).max(axis=0) for one in observed]
+    return float(np.concatenate(best).mean())
+
+
 def scorer_rows(observed: Observed, model: Model, seeded: bool) -> Rows:
-    """Each candidate region, and its best IoU with an object."""
-    cues = observed.cues
-    pool = candidates(cues, parametric_cuts(cues, observed.seeds if seeded else None, model))
-    return region_features(cues, pool), observed.ious(pool.bits).max(axis=1, initial=0)
+    """Each candidate region, and the cube of its best IoU, which makes the good fits count."""
+    pool = observed.pool(model, seeded)
+    best = observed.ious(pool.bits).max(axis=1, initial=0)
+    return region_features(observed.cues, pool), best**3
 
 
-def calibration_rows(observed: Observed, model: Model) -> Rows:
-    """The first hundred picks, and their best IoU with an object."""
-    pool = candidates(observed.cues, parametric_cuts(observed.cues, observed.seeds, model))
-    order, _, evidence = pick(observed.cues, pool, model, 100)
+def pick_rows(observed: Observed, model: Model) -> Rows:
+    """The first picks, and their best IoU with an object."""
+    pool = observed.pool(model, seeded=True)
+    order, _, evidence = pick(observed.cues, pool, model, PICKS)
     return evidence, observed.ious(pool.bits[order]).max(axis=1, initial=0)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import clarabel
 import numpy as np
-from scipy import sparse
+from scipy.optimize import minimize
 
 from regionmill.tasks.cuts import min_cuts
+from regionmill.tasks.multicue.parametric import breakpoints
 
 MAX_ROUNDS = 60
 
@@ -26,55 +26,82 @@ class Problem:
     areas: np.ndarray
     inside: np.ndarray
 
+    @property
+    def truth(self) -> np.ndarray:
+        return (self.inside > 0.5).astype(float)
+
     def terms(self, figure: np.ndarray) -> np.ndarray:
-        """The vector whose product with the weights is the figure's energy."""
-        cut = figure[self.edges[:, 0]] != figure[self.edges[:, 1]]
-        return figure @ self.unary + cut @ self.pairwise
+        """The vector whose product with the weights is the figure's energy.
+
+        A figure is 0 or 1 at each node, or a mixture of two such figures, one inside the other.
+        """
+        first, second = figure.astype(float)[self.edges].T
+        return figure @ self.unary + np.abs(first - second) @ self.pairwise
 
     def loss(self, figure: np.ndarray) -> float:
         """Equation 9: the share of the image's pixels that the figure labels wrongly."""
-        return float(self.areas @ np.where(figure, 1 - self.inside, self.inside))
+        return float(self.areas @ (self.inside + figure * (1 - 2 * self.inside)))
 
-    def minimiser(self, weights: np.ndarray, less_loss: bool = False) -> np.ndarray:
-        """The figure of least energy, or of least energy less loss: the loss is unary too."""
-        unaries = self.unary @ weights - less_loss * self.areas * (1 - 2 * self.inside)
-        return min_cuts(self.edges, self.pairwise @ weights, unaries[None])[0]
+    def rival(self, weights: np.ndarray, lambda_: float | None) -> np.ndarray:
+        """The figure of least energy less loss: the loss is unary too.
+
+        A `lambda_` of None is the one under which the truth fares best. There, two figures tie,
+        and their mixture has the truth's area.
+        """
+        pairwise = self.pairwise @ weights
+        unaries = (self.unary @ weights - self.areas * (1 - 2 * self.inside))[None]
+        if lambda_ is not None:
+            return min_cuts(self.edges, pairwise, unaries - lambda_ * self.areas)[0]
+        [lambdas] = breakpoints(self.edges, pairwise, unaries, self.areas)
+        _, steps = np.unique(lambdas, return_inverse=True)
+        step_areas = np.bincount(steps, self.areas)
+        missing = self.areas @ self.truth - (np.cumsum(step_areas) - step_areas)
+        return np.clip(missing / step_areas, 0, 1)[steps]
 
 
-def fit_weights(problems: Sequence[Problem], c: float, tolerance: float = 1e-3) -> np.ndarray:
+def fit_weights(
+    problems: Sequence[Problem], c: float, lambda_: float | None, tolerance: float = 1e-3
+) -> np.ndarray:
     """Minimise |w|^2 / 2 + c * (the mean margin violation), over w >= 0.
+
+    A figure's energy falls by `lambda_` times its area. With None, each problem has a lambda of its
+    own, as a latent variable.
 
     This is the one-slack form (Joachims et al., 2009): each round adds one constraint, the mean of
     every problem's most violated one, so the QP stays tiny however many problems there are.
     """
-    truths = [problem.inside > 0.5 for problem in problems]
-    true_terms = np.mean([p.terms(y) for p, y in zip(problems, truths, strict=True)], axis=0)
-    true_loss = np.mean([p.loss(y) for p, y in zip(problems, truths, strict=True)])
+
+    def means(figures: list[np.ndarray]) -> tuple[np.ndarray, float]:
+        """The figures' mean terms, and the mean of what the weights do not change."""
+        pairs = list(zip(problems, figures, strict=True))
+        fixed = [p.loss(y) + (lambda_ or 0) * (p.areas @ y) for p, y in pairs]
+        return np.mean([p.terms(y) for p, y in pairs], axis=0), float(np.mean(fixed))
+
+    true_terms, true_fixed = means([problem.truth for problem in problems])
     weights, slack = np.zeros(len(true_terms)), 0.0
     planes, margins = [], []
     for _ in range(MAX_ROUNDS):
-        rivals = [(problem, problem.minimiser(weights, less_loss=True)) for problem in problems]
-        planes.append(np.mean([p.terms(y) for p, y in rivals], axis=0) - true_terms)
-        margins.append(np.mean([p.loss(y) for p, y in rivals]) - true_loss)
+        terms, fixed = means([problem.rival(weights, lambda_) for problem in problems])
+        planes.append(terms - true_terms)
+        margins.append(fixed - true_fixed)
         if margins[-1] - planes[-1] @ weights <= slack + tolerance:
             break
-        weights, slack = _solve(np.array(planes), np.array(margins), c)
+        weights, slack = solve_qp(np.array(planes), np.array(margins), c)
     return weights
 
 
-def _solve(planes: np.ndarray, margins: np.ndarray, c: float) -> tuple[np.ndarray, float]:
-    """The QP over (w, slack) >= 0, subject to planes @ w + slack >= margins."""
-    count = planes.shape[1]
-    rows = np.vstack([np.column_stack([planes, np.ones(len(planes))]), np.eye(count + 1)])
-    settings = clarabel.DefaultSettings()
-    settings.verbose = False
-    solver = clarabel.DefaultSolver(
-        sparse.diags([1 / c] * count + [0.0], format="csc"),
-        np.eye(count + 1)[-1],
-        sparse.csc_matrix(-rows),
-        -np.concatenate([margins, np.zeros(count + 1)]),
-        [clarabel.NonnegativeConeT(len(rows))],
-        settings,
-    )
-    solution = np.maximum(solver.solve().x, 0)
-    return solution[:-1], solution[-1]
+def solve_qp(planes: np.ndarray, margins: np.ndarray, c: float) -> tuple[np.ndarray, float]:
+    """Minimise |w|^2 / 2 + c * slack, over (w, slack) >= 0 with planes @ w + slack >= margins."""
+    # In units of sqrt(c), the weights' curvature is 1, as SLSQP assumes at its start.
+    rows = np.column_stack([planes * c**0.5, np.ones(len(planes))])
+    start = np.append(np.zeros(planes.shape[1]), max(margins.max(), 0))
+    solution = minimize(
+        lambda x: (x[:-1] @ x[:-1] / 2 + x[-1], np.append(x[:-1], 1)),
+        start,
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, None)] * len(start),
+        constraints={"type": "ineq", "fun": lambda x: rows @ x - margins, "jac": lambda _: rows},
+        options={"ftol": 1e-12, "maxiter": 500},
+    ).x.clip(0)
+    return solution[:-1] * c**0.5, solution[-1]

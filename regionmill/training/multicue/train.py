@@ -1,129 +1,166 @@
-"""From labelled images to a model of `multicue`: detectors, then the energy, then the scorer."""
+"""From labelled images to a model of `multicue`: detectors, cues, the energy, then the scorer."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from regionmill.errors import RegionmillError
 from regionmill.models import load_model
+from regionmill.progress import say, track
 from regionmill.storage.bsds import Segmented
 from regionmill.storage.truth import Labelled
 from regionmill.tasks.multicue.appearance import appearance
 from regionmill.tasks.multicue.contours import contours
 from regionmill.tasks.multicue.discs import discs
 from regionmill.tasks.multicue.layer import superpixels
-from regionmill.tasks.recipe import Model
-from regionmill.training.learned.lessons import Lesson
-from regionmill.training.multicue.detectors import (
-    Rows,
-    affinity_rows,
-    contour_rows,
-    gap_rows,
-)
+from regionmill.tasks.recipe import Model, working_image
+from regionmill.training.logistic import fit_logistic
+from regionmill.training.multicue.detectors import Rows, affinity_rows, contour_rows, gap_rows
 from regionmill.training.multicue.grouping import (
     Observed,
-    calibration_rows,
+    cue_rows,
     fit_energy,
-    instances,
-    labelled_pixels,
-    object_shares,
+    pick_rows,
     scorer_rows,
 )
-from regionmill.training.multicue.network import balanced, fit_network
-from regionmill.training.multicue.views import zoomed_view
+from regionmill.training.multicue.views import View, at_size_of, object_shares, zoomed
 
-Arrays = dict[str, np.ndarray]
-Item = TypeVar("Item")
-
-VIEWS = 2  # zoomed views of each image that the scorer sees
-# Rows sampled from each image or view.
-RIDGES, CRACKS, LINKS, REGIONS, UNZOOMED_REGIONS = 2000, 1000, 1000, 300, 150
+# Rows sampled from each image. Links are sampled for each scale and each of the two classes.
+RIDGES, CRACKS, LINKS, CUE_ROWS, REGIONS = 800, 500, 30, 600, 200
 
 
 def train(
     examples: Labelled,
-    partitions: Sequence[Segmented] = (),
     *,
+    also: Sequence[Labelled] = (),
+    partitions: Sequence[Segmented] = (),
+    from_scratch: bool = False,
     most_images: int = 200,
     seed: int = 0,
-    progress: bool = True,
 ) -> Model:
-    """Fit to a sample of `most_images` examples.
+    """Fit a model of `multicue`.
 
-    Contours need people's partitions of whole images. Without any, the shipped detector stays.
+    Parameters
+    ----------
+    examples : Labelled
+        Every part of the model learns from these.
+    also : sequence of Labelled
+        More images for the detectors and the scorer, but not for the energy.
+    partitions : sequence of Segmented
+        People's partitions of whole images. The contour detector is fitted to these, if given.
+    from_scratch : bool
+        Without `partitions`: fit the contour detector to the masks, or keep the shipped one.
+    most_images : int
+        How many images to sample from each set.
+    seed : int
+        On one machine, the same seed gives the same model.
+
+    Raises
+    ------
+    RegionmillError
+        If no sampled mask of a set shows an outline.
     """
-    trainer = _Trainer(np.random.default_rng(seed), progress)
-    chosen = np.sort(trainer.rng.permutation(len(examples))[:most_images])
-    lessons = [Lesson.from_objects(examples[i]) for i in trainer.each(chosen.tolist(), "reading")]
-    lessons = [lesson for lesson in lessons if np.ptp(instances(lesson))]
-    if not lessons:
-        raise RegionmillError(
-            f"{examples.source.origin.root}: none of these images' masks shows an object's outline"
-        )
-    trainer.fit_contours(partitions)
-    trainer.fit_detectors(lessons)
-    trainer.fit_grouping(lessons)
+    trainer = _Trainer(np.random.default_rng(seed))
+    own = trainer.read(examples, most_images)
+    others = [view for more in also for view in trainer.read(more, most_images)]
+    if partitions:
+        trainer.fit_contours_to_partitions(partitions)
+    elif from_scratch:
+        trainer.fit_contours_to_masks(own + others)
+    else:
+        trainer.keep_shipped_contours()
+    trainer.fit_detectors(own + others)
+    observed = trainer.fit_cues(own)
+    say("fitting the energy")
+    trainer.arrays["weights"] = fit_energy(observed)
+    observed += [Observed.of(view, trainer.model) for view in track(others, "more cues")]
+    trainer.fit_scorer(own + others, observed)
     return trainer.model
 
 
 class _Trainer:
     """Each step adds arrays to the model, and uses those of the steps before."""
 
-    def __init__(self, rng: np.random.Generator, progress: bool) -> None:
-        self.rng, self.progress = rng, progress
-        self.arrays: Arrays = {}
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+        self.arrays: dict[str, np.ndarray] = {}
         self.model = Model("multicue", self.arrays)
 
-    def each(self, items: Sequence[Item], step: str) -> Iterator[Item]:
-        return iter(tqdm(items, step, unit="image", disable=not self.progress))
+    def read(self, examples: Labelled, count: int) -> list[View]:
+        chosen = np.sort(self.rng.permutation(len(examples))[:count]).tolist()
+        views = [View.of(examples[index]) for index in track(chosen, "reading")]
+        views = [view for view in views if np.ptp(view.instances)]
+        if not views:
+            root = examples.source.origin.root
+            raise RegionmillError(f"{root}: none of these images' masks shows an object's outline")
+        return views
 
     def sample(self, rows: Rows, count: int) -> Rows:
-        chosen = self.rng.permutation(len(rows[1]))[:count]
-        return rows[0][chosen].astype(np.float32), rows[1][chosen].astype(np.float32)
+        features, targets = rows
+        chosen = self.rng.permutation(len(targets))[:count]
+        return features[chosen].astype(np.float32), targets[chosen].astype(np.float32)
 
-    def fit(self, name: str, rows: list[Rows], balance: float, width: int, decay: float) -> None:
+    def fit(
+        self, name: str, rows: list[Rows], balance: float, width: int = 0, decay: float = 1e-4
+    ) -> None:
         """`balance` runs from 0, where rows count the same, to 1, where the two classes do."""
         features, targets = (np.concatenate(part) for part in zip(*rows, strict=True))
-        importance = balanced(targets) ** balance
-        self.arrays |= fit_network(name, features, targets, importance, self.rng, width, decay)
+        share = np.clip(targets.mean(), 1e-3, 1 - 1e-3)
+        importance = (targets / share + (1 - targets) / (1 - share)) ** balance
+        output, hidden = fit_logistic(
+            features, targets, self.rng, importance=importance, width=width, decay=decay
+        )
+        self.arrays[f"{name}_output"] = output
+        if hidden is not None:
+            self.arrays[f"{name}_hidden"] = hidden
 
-    def fit_contours(self, partitions: Sequence[Segmented]) -> None:
-        if not partitions:
-            shipped = load_model("multicue").arrays
-            self.arrays |= {k: v for k, v in shipped.items() if k.startswith("contour_")}
-            return
+    def keep_shipped_contours(self) -> None:
+        shipped = load_model("multicue")
+        self.arrays |= {name: shipped[name] for name in ("contour_hidden", "contour_output")}
+
+    def fit_contours_to_masks(self, views: list[View]) -> None:
         rows = [
-            self.sample(contour_rows(superpixels(lesson.image), lesson.segments), RIDGES)
-            for lesson in map(Lesson.from_regions, self.each(partitions, "contours"))
+            self.sample(contour_rows(superpixels(view.image), [view.instances]), RIDGES)
+            for view in track(views, "contours")
         ]
+        self.fit("contour", rows, balance=0.5, width=32, decay=2e-5)
+
+    def fit_contours_to_partitions(self, partitions: Sequence[Segmented]) -> None:
+        rows = []
+        for partition in track(partitions, "contours"):
+            image = working_image(partition.pixels)
+            people = [at_size_of(image, segments) for segments in partition.segmentations]
+            rows.append(self.sample(contour_rows(superpixels(image), people), RIDGES))
         self.fit("contour", rows, balance=0, width=32, decay=2e-5)
 
-    def fit_detectors(self, lessons: list[Lesson]) -> None:
+    def fit_detectors(self, views: list[View]) -> None:
         gaps, links = [], []
-        for lesson in self.each(lessons, "gaps and parts"):
-            layer, objects = superpixels(lesson.image), instances(lesson)
-            evidence = contours(layer, self.model)
-            inside = object_shares(labelled_pixels(layer.labels, lesson))
-            scales = discs(layer, appearance(layer), evidence)
-            gaps.append(self.sample(gap_rows(layer, evidence, objects), CRACKS))
-            links.append(self.sample(affinity_rows(scales, inside, objects), LINKS))
-        self.fit("gap", gaps, balance=1, width=0, decay=1e-4)
-        self.fit("affinity", links, balance=0.5, width=16, decay=1e-3)
+        for view in track(views, "gaps and parts"):
+            layer = superpixels(view.image)
+            contour_map = contours(layer, self.model)
+            gaps.append(self.sample(gap_rows(layer, contour_map, view.instances), CRACKS))
+            scales = discs(layer, appearance(layer), contour_map)
+            inside = object_shares(view.pixel_counts(layer.labels))
+            for features, is_medial in affinity_rows(scales, inside, view.instances):
+                for chosen in (is_medial, ~is_medial):  # medial links are rare
+                    links.append(self.sample((features[chosen], is_medial[chosen]), LINKS))
+        self.fit("gap", gaps, balance=1)
+        self.fit("affinity", links, balance=0.5, width=32, decay=3e-4)
 
-    def fit_grouping(self, lessons: list[Lesson]) -> None:
-        observed = [Observed.of(lesson, self.model) for lesson in self.each(lessons, "energy")]
-        self.arrays["weights"] = fit_energy(observed)
+    def fit_cues(self, views: list[View]) -> list[Observed]:
+        """Calibrate each cue on its own, and return the views under those calibrations."""
+        observed = [Observed.of(view, self.model) for view in track(views, "cues")]
+        rows = [cue_rows(one) for one in observed]
+        for name in rows[0]:
+            self.fit(name, [self.sample(by_cue[name], CUE_ROWS) for by_cue in rows], balance=1)
+        return [one.recalibrated(self.model) for one in observed]
+
+    def fit_scorer(self, views: list[View], observed: list[Observed]) -> None:
         rows = []
-        for lesson, whole in zip(self.each(lessons, "scorer"), observed, strict=True):
-            views = [Observed.of(zoomed_view(lesson, self.rng), self.model) for _ in range(VIEWS)]
-            for view in (whole, *views):
-                count = UNZOOMED_REGIONS if view is whole else REGIONS
-                rows.append(self.sample(scorer_rows(view, self.model, seeded=True), count))
-                rows.append(self.sample(scorer_rows(view, self.model, seeded=False), count // 10))
-        self.fit("scorer", rows, balance=0, width=16, decay=2e-3)
-        picks = [
-            calibration_rows(whole, self.model) for whole in self.each(observed, "calibration")
-        ]
-        self.fit("calibration", picks, balance=0, width=0, decay=1e-5)
+        for view, whole in zip(track(views, "scorer"), observed, strict=True):
+            for one in (whole, Observed.of(zoomed(view, self.rng), self.model)):
+                rows.append(self.sample(scorer_rows(one, self.model, seeded=True), REGIONS))
+                rows.append(self.sample(scorer_rows(one, self.model, seeded=False), REGIONS // 5))
+        self.fit("scorer", rows, balance=0, width=24, decay=3e-4)
+        picks = [pick_rows(whole, self.model) for whole in track(observed, "predicted IoU")]
+        self.fit("calibration", picks, balance=0, decay=1e-5)
