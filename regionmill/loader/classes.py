@@ -13,6 +13,8 @@ _ARCHIVE = re.compile(r"\.(tar|zip|parquet)$", re.IGNORECASE)
 
 def classes_of(store: Store) -> tuple[list[str], np.ndarray]:
     """Return the class names, and for each position its index among them, or -1."""
+    if store.classes is not None:
+        return list(store.classes.names), store.classes.indices
     if store.origin.kind == "parquet":  # its files are no classes
         return [], np.full(len(store), -1, np.int32)
     return class_folders(store.keys)

@@ -97,5 +97,5 @@ class ProposalDataset(Loader, _Dataset):
         return len(self.positions)
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        image = self.store.image(self.positions[index])
+        image = self.store.image(self.positions[index], masks=self._needs_masks)
         return self._sample(image, image.read())

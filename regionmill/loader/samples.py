@@ -16,7 +16,8 @@ from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files, images
 from regionmill.storage.files import Location
-from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.image import Image
+from regionmill.storage.store.reader import Store
 from regionmill.storage.store.selection import Selection, finished_positions, open_at
 
 Transform = Callable[[Any], Any]

@@ -13,7 +13,8 @@ from regionmill.loader.samples import Loader, Transforms, Views
 from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.storage import files
 from regionmill.storage.files import Location
-from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.image import Image
+from regionmill.storage.store.reader import Store
 from regionmill.storage.store.selection import read_files
 from regionmill.storage.threads import map_ahead
 

@@ -24,6 +24,7 @@ from regionmill.storage.exports import formats, index, ownership, sections, spac
 from regionmill.storage.exports.formats import FileFormat, FolderFormat
 from regionmill.storage.exports.items import Options
 from regionmill.storage.files import Location
+from regionmill.storage.store.changes import stale_images
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.selection import Selection, finished_positions, open_at
 
@@ -170,7 +171,7 @@ def _header(plan: ExportPlan) -> index.Header:
 
 def _refuse_stale(plan: ExportPlan) -> None:
     store = plan.store
-    changes = () if files.exists(store.origin.root) else None
+    changes = stale_images(store)
     if changes is None:
         root = files.redact(store.origin.root)
         _say(f"The images in {root} cannot be reached, so changes to them go unnoticed")

@@ -38,7 +38,8 @@ class ExportPlan:
     @property
     def needs_masks(self) -> bool:
         for_options = self.options.rle or not self.options.background
-        return self.format.needs_masks or self.selection.needs_masks or for_options
+        for_areas = self.format_name == "parquet" and not self.store.manifest.has_extras
+        return self.format.needs_masks or self.selection.needs_masks or for_options or for_areas
 
     def included(self, positions: np.ndarray) -> np.ndarray:
         """Those of `positions` that the truth, if there is one, does not leave out."""

@@ -15,7 +15,7 @@ from regionmill.storage.exports import index, opencv
 from regionmill.storage.exports.formats import CROPS_TAR, FileFormat, FolderFormat
 from regionmill.storage.exports.items import Item
 from regionmill.storage.exports.sections import Part
-from regionmill.storage.store.reader import Image
+from regionmill.storage.store.image import Image
 from regionmill.storage.store.selection import read_files
 from regionmill.storage.threads import map_ahead
 

@@ -315,10 +315,6 @@ class Proposals:
 
         return self._derived(size, boxes, slice(None), load)
 
-    def unturned(self, exif: int) -> "Proposals":
-        """From the upright frame to that of the stored pixels."""
-        return self.reoriented(exif, "upright", "stored")
-
     def resampled(self, rows: np.ndarray, cols: np.ndarray) -> "Proposals":
         """Return these regions in `image[rows][:, cols]`. One outside it has a box of zeros."""
         return self.on(self.label_map.resampled(rows, cols))

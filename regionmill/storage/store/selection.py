@@ -10,10 +10,9 @@ from regionmill.regions.proposals import Proposals
 from regionmill.settings import Settings
 from regionmill.storage import files
 from regionmill.storage.files import Location
-from regionmill.storage.store.reader import Image, Store
+from regionmill.storage.store.image import Image
+from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import Status
-
-_FILTERS_ON_MASKS = ("objects", "mask_nms")
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class Selection:
     filters: FilterKeywords
     orientation: str
     stored_as: str  # the store's own frame
+    needs_masks: bool  # whether the filters look at the masks, and not only at boxes and scores
 
     @classmethod
     def of(
@@ -34,12 +34,11 @@ class Selection:
         method = store.settings["method"]
         asked = Settings.of(method=method, top_k=top_k, orientation=orientation, **filters)
         checked = FilterKeywords(**asked.filters)  # type: ignore[typeddict-item]
-        return cls(asked.top_k, checked, orientation, store.settings["orientation"])
-
-    @property
-    def needs_masks(self) -> bool:
-        """Whether the filters look at the masks, and not only at boxes, areas and scores."""
-        return any(name in self.filters for name in _FILTERS_ON_MASKS)
+        on_masks = {"objects", "mask_nms"}
+        if not store.manifest.has_extras:  # it holds no areas
+            on_masks |= {"min_area", "max_area"}
+        needs_masks = not on_masks.isdisjoint(checked)
+        return cls(asked.top_k, checked, orientation, store.settings["orientation"], needs_masks)
 
     def __call__(self, image: Image) -> Proposals:
         proposals = image.proposals

@@ -1,0 +1,85 @@
+"""Exports of a corpus that changes."""
+
+import json
+import os
+import pickle
+import shutil
+
+import pytest
+from PIL import Image
+
+import regionmill
+from regionmill import RegionmillError
+from regionmill.storage.exports import index
+from regionmill.storage.sources import open_source
+from tests.helpers import random_proposals, scene
+from tests.pipeline.test_export import export, written
+from tests.stores import store_from, store_of, update_store, write_images
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_images(tmp_path / "photos", 6)
+
+
+@pytest.fixture
+def store(photos, tmp_path):
+    return store_from(tmp_path / "s.zarr", open_source(photos), shard_size=2)
+
+
+def change(photos):
+    (photos / "000.png").unlink()
+    (photos / "001.png").unlink()
+    Image.fromarray(scene(30, (20, 40))[0]).save(photos / "003.png")
+    Image.fromarray(scene(31, (24, 32))[0]).save(photos / "new.png")
+
+
+def test_stale_proposals_are_refused_unless_asked_for(photos, store, tmp_path):
+    os.utime(photos / "002.png", (1, 1))  # the same bytes at another time
+    before = export(store, tmp_path / "r.json").read_bytes()
+    change(photos)
+    with pytest.raises(RegionmillError, match=r"1 changed \(003\.png\).*2 removed.*--update"):
+        regionmill.export(store, tmp_path / "r.json")
+    assert export(store, tmp_path / "r.json", "--allow-stale").read_bytes() == before
+
+
+def test_images_that_cannot_be_reached_are_mentioned(photos, store, tmp_path, capsys):
+    shutil.rmtree(photos)
+    assert json.loads(export(store, tmp_path / "r.json").read_text())
+    assert "cannot be reached" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("flags", ["sa1b", "yolo", "crops", "crops --tars"])
+def test_a_folder_exported_after_an_update_is_a_fresh_export(photos, store, tmp_path, flags):
+    flags = ["--top-k", 2, "--format", *flags.split()]
+    out = export(store, tmp_path / "out", *flags)
+    ids = dict(zip(store.keys, store.ids, strict=True))
+    change(photos)
+    store = update_store(store.url, open_source(photos))
+    assert written(export(store, out, *flags)) == written(export(store, tmp_path / "new", *flags))
+
+    exported = {row.key: row.image_id for row in index.read(str(out)).rows}
+    assert exported.pop("new.png") not in ids.values()
+    assert exported == {key: ids[key] for key in list(ids)[2:]}
+
+
+def test_ids_keep_their_json_type(tmp_path):
+    ids = ["1", 7, "a"]
+    store = store_of(tmp_path / "s.zarr", [random_proposals(count=1)] * 3, ids=ids)
+    results = json.loads(export(store, tmp_path / "r.json").read_text())
+    assert [result["image_id"] for result in results] == ids
+    dataset = json.loads(export(store, tmp_path / "d.json", "--format", "coco-dataset").read_text())
+    assert [image["id"] for image in dataset["images"]] == ids
+    boxes = export(store, tmp_path / "p.pkl", "--format", "detectron2")
+    assert pickle.loads(boxes.read_bytes())["ids"] == ids
+
+
+def test_objects_come_from_a_store_of_many_proposals(tmp_path):
+    found = random_proposals(count=60, superpixels=100)
+    found.objectness = found.predicted_iou[::-1].copy()
+    objects = found.filter(objects=True)
+    store = store_of(tmp_path / "s.zarr", [found])
+    results = json.loads(export(store, tmp_path / "r.json", "--objects").read_text())
+    assert 0 < len(objects) < len(found)
+    assert [result["segmentation"] for result in results] == objects.rles()
+    assert [result["score"] for result in results] == objects.scores.tolist()
