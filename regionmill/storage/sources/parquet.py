@@ -21,7 +21,8 @@ from regionmill.storage.sources.passed_over import PassedOver
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "photo", "pixel_values", "webp", "png", "bytes")
 _LABEL_COLUMNS = ("label", "labels", "cls", "class", "fine_label", "class_id", "category")
 _BINARY_TYPES = ("binary", "large_binary", "binary_view")
-_BUFFER_BYTES = 4 << 20  # with a buffer, pyarrow reads page by page, and not a row group at once
+# With a buffer, pyarrow reads a huge row group page by page. A usual one takes one request.
+_BUFFER_BYTES = 32 << 20
 _BATCH_ROWS = 8
 
 _last_read = threading.local()
