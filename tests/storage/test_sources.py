@@ -130,6 +130,7 @@ def test_voc_splits(tmp_path):
     source = open_source(root, split="val")
     assert source.origin.annotated
     assert list(contents(source)) == ["s1", "s2", "s3"]
+    assert source.stat().sizes.tolist() == list(map(len, contents(source).values()))
     put(root / "ImageSets/Main/cat.txt", '\ufeffs3  1\r\ns1 -1\r\n\r\n "s0.jpg" \r\ns2 0')
     assert open_source(root, split="Main/cat").keys == ["s3", "s0", "s2"]
     put(tmp_path / "own.txt", "My split\nid\ns2\n")

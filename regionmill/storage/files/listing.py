@@ -4,7 +4,7 @@ import hashlib
 import os
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -55,21 +55,14 @@ def stat(url: str) -> FileInfo:
     return _file_info(_details(url))
 
 
-def stat_many(urls: Sequence[str]) -> Iterator[FileInfo | None]:
+def stat_many(urls: Iterable[str]) -> Iterator[FileInfo | None]:
     """Yield each file's `stat` in few requests: None if it is missing, unknowns if it fails."""
-    folders = defaultdict(list)
-    for url in urls:
-        if not is_local(url):
-            folders[posixpath.dirname(url)].append(url)
-    found: dict[str, FileInfo | None] = {}
-    singles = []
-    for folder, wanted in folders.items():
-        listed = _files_in(folder) if len(wanted) >= _WORTH_A_LISTING else {}
-        found.update((url, listed[url]) for url in wanted if url in listed)
-        singles += [url for url in wanted if url not in listed]
-    found.update(zip(singles, map_ahead(_try_stat, singles, _THREADS), strict=True))
-    for url in urls:
-        yield found[url] if url in found else _try_stat(url)
+    remaining = iter(urls)
+    for url in remaining:
+        if is_local(url):  # these stream past, however many they are
+            yield _try_stat(url)
+        else:
+            yield from _stat_by_folder([url, *remaining])
 
 
 def names(folder: str) -> list[str]:
@@ -139,6 +132,23 @@ def _try_stat(url: str) -> FileInfo | None:
         return None
     except OSError:
         return FileInfo(-1, 0)
+
+
+def _stat_by_folder(urls: list[str]) -> Iterator[FileInfo | None]:
+    """List the remote folders that hold many of the files, and ask for the others side by side."""
+    folders = defaultdict(list)
+    for url in urls:
+        if not is_local(url):
+            folders[posixpath.dirname(url)].append(url)
+    found: dict[str, FileInfo | None] = {}
+    singles = []
+    for folder, wanted in folders.items():
+        listed = _files_in(folder) if len(wanted) >= _WORTH_A_LISTING else {}
+        found.update((url, listed[url]) for url in wanted if url in listed)
+        singles += [url for url in wanted if url not in listed]
+    found.update(zip(singles, map_ahead(_try_stat, singles, _THREADS), strict=True))
+    for url in urls:
+        yield found[url] if url in found else _try_stat(url)
 
 
 def _files_in(folder: str) -> dict[str, FileInfo]:

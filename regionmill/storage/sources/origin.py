@@ -126,15 +126,15 @@ class Origin:
 
     def stat(self, keys: Sequence[str]) -> FileStats:
         """Look up the present sizes and versions of some images, without reading any."""
-        urls = [self.url(key) for key in keys]
         if self.packed:
-            archives = list(dict.fromkeys(urls))
+            archives = list(dict.fromkeys(map(self.url, keys)))
             infos = dict(zip(archives, map(member_info, files.stat_many(archives)), strict=True))
-            return FileStats.of(infos[url] for url in urls)
-        stats = FileStats.of(files.stat_many([url + self.suffixes[0] for url in urls]))
+            return FileStats.of(infos[self.url(key)] for key in keys)
+        stats = FileStats.of(files.stat_many(self.url(key) + self.suffixes[0] for key in keys))
         for suffix in self.suffixes[1:]:
             missing = np.flatnonzero(stats.sizes == FileStats.MISSING)
-            found = FileStats.of(files.stat_many([urls[index] + suffix for index in missing]))
+            urls = (self.url(keys[index]) + suffix for index in missing.tolist())
+            found = FileStats.of(files.stat_many(urls))
             stats.sizes[missing], stats.versions[missing] = found.sizes, found.versions
         return stats
 
