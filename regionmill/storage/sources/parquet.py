@@ -22,7 +22,7 @@ _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "photo", "pixel_values", "webp"
 _LABEL_COLUMNS = ("label", "labels", "cls", "class", "fine_label", "class_id", "category")
 _BINARY_TYPES = ("binary", "large_binary", "binary_view")
 # With a buffer, pyarrow reads a huge row group page by page. A usual one takes one request.
-_BUFFER_BYTES = 32 << 20
+_BUFFER_BYTES = 16 << 20
 _BATCH_ROWS = 8
 
 _last_read = threading.local()
@@ -138,10 +138,16 @@ def _column(file: Any, path: str) -> list[Any]:
 
 def _rows_of(url: str, file: Any, group: int) -> Iterator[Any]:
     """Yield the images of a row group as Arrow scalars, so that skipped rows are not copied."""
-    column = _image_columns(url, file.schema_arrow)[0]
-    for batch in file.iter_batches(_BATCH_ROWS, [group], [column], use_threads=False):
-        values = batch.column(0)
-        yield from values.flatten()[0] if values.type.num_fields else values
+    from pyarrow import default_memory_pool
+
+    column, pool = _image_columns(url, file.schema_arrow)[0], default_memory_pool()
+    try:
+        for batch in file.iter_batches(_BATCH_ROWS, [group], [column], use_threads=False):
+            pool.release_unused()  # or Arrow's allocator keeps the pages that it has outgrown
+            values = batch.column(0)
+            yield from values.flatten()[0] if values.type.num_fields else values
+    finally:
+        pool.release_unused()
 
 
 def _row_names(file: Any, column: str) -> list[str]:
