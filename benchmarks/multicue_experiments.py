@@ -121,7 +121,7 @@ def compare_cues(most, folder):
         for totals, seeded in zip(panels.values(), (False, True), strict=True):
             for name, model in models.items():
                 ranked = rank(layer, one.cues, one.pool(model, seeded), model, None)
-                proposals = finish(ranked, example.pixels.shape, settings)
+                proposals = finish(ranked, example.pixels.shape[:2], settings)
                 totals[name] += score([(proposals, example.objects)])
     for title, totals in panels.items():
         table([f"Cues, {title}", *FIGURES], ([name, *cells(t)] for name, t in totals.items()))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,19 @@ def test_a_kernel_runs_when_its_code_cannot_be_saved(start, tmp_path):
     small_files = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
     assert output(start("int8", prelude=small_files)) == "0"
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("name", ["gls", "multicue"])
+def test_a_method_runs_as_plain_python(name):
+    program = f"""
+from regionmill import propose
+from tests.helpers import scene
+assert len(propose(scene(size=(18, 24))[0], "{name}", 5, mask_nms=0.9).rles()) == 5
+"""
+    env = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
+    subprocess.run(
+        [sys.executable, "-c", program], env=env, cwd=Path(__file__).parents[1], check=True
+    )
 
 
 def test_kernels_run_as_plain_python(start):

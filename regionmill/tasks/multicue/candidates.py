@@ -33,7 +33,8 @@ def candidates(cues: Cues, lambdas: np.ndarray) -> Candidates:
         if sum(map(len, found)) > MAX_PIECES:
             break
     bits = np.vstack(found)
-    keys = sums(bits, np.random.PCG64(0).random_raw(len(cues.graph)))  # sort faster than bits
+    with np.errstate(over="ignore"):  # a hash of each piece, which sorts faster than its bits
+        keys = sums(bits, np.random.PCG64(0).random_raw(len(cues.graph)))
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
     slots = 4 * copies + np.concatenate(kinds)
     votes = np.bincount(slots, minlength=4 * len(firsts)).reshape(-1, 4)
