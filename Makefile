@@ -2,10 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+.PHONY: demo demo-at-floors reference test
 
 demo: $(VENV)/.installed
 	$(BIN)/regionmill demo
+
+demo-at-floors:
+	$(PYTHON) -m venv .venv-floors
+	$(PYTHON) .ci/floors.py > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --quiet --constraint .venv-floors/floors.txt ".[heic,parquet,s3]"
+	cd "$$(mktemp -d)" && "$(CURDIR)/.venv-floors/bin/regionmill" demo
+
+reference: $(VENV)/.installed
+	$(BIN)/python docs/make_reference.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
