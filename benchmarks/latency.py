@@ -23,15 +23,25 @@ from regionmill.storage.threads import map_ahead
 from tests.servers import S3Server, SlowProxy
 
 # One worker, from and to S3, in a process of its own so that the proxy's work does not count.
-# The time is that of the whole export, with its checks, once the libraries are loaded.
 EXPORT = """
-import json, sys, time, regionmill
+import json, sys, time, numpy, regionmill
+from regionmill.pipeline import export as module
+
+def clocks():
+    return numpy.array([time.perf_counter(), time.process_time()])
+
+def timed_task(*arguments, task=module.export_shards):
+    began = clocks()
+    result = task(*arguments)
+    in_tasks.append(clocks() - began)
+    return result
+
 url, out, options = sys.argv[1:]
-export, store = regionmill.export, regionmill.open(url)
+store, in_tasks, module.export_shards = regionmill.open(url), [], timed_task
 store[0].rles()
-began, cpu_began = time.perf_counter(), time.process_time()
-export(store, out, **json.loads(options), allow_stale=True, workers=1, progress=False)
-print(time.perf_counter() - began, time.process_time() - cpu_began)
+began = clocks()
+module.export(store, out, **json.loads(options), allow_stale=True, workers=1, progress=False)
+print(*sum(in_tasks), *clocks() - began)
 """
 EXPORTS = [
     {"format": "coco", "top_k": 100},
@@ -64,16 +74,17 @@ def loader_rows(proxy, samples):
 def export_row(store, options):
     out = f"s3://bucket/{options['format']}"
     command = [sys.executable, "-c", EXPORT, store.url, out, json.dumps(options)]
-    seconds, cpu_seconds = map(float, subprocess.check_output(command).split())
+    working, working_cpu, whole, whole_cpu = map(float, subprocess.check_output(command).split())
     figure = f"Share of its time that an `export` worker computes: `{options['format']}`, top 100"
-    return figure, f"{cpu_seconds / seconds:.0%}, at {len(store) / seconds:,.0f} images a second"
+    overall = f"{whole_cpu / whole:.0%}, at {len(store) / whole:,.0f} images a second"
+    return figure, f"{working_cpu / working:.0%}; with the checks and the last upload {overall}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--latency", type=float, default=0.03, help="seconds")
     parser.add_argument("--photos", type=int, default=32, help="distinct images")
-    parser.add_argument("--images", type=int, default=4096, help="in each export")
+    parser.add_argument("--images", type=int, default=2048, help="in each export")
     parser.add_argument("--samples", type=int, default=40)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

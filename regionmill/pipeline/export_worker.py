@@ -51,7 +51,7 @@ def export_shards(plan: ExportPlan, scratch: str | None, shards: Sequence[int]) 
 def estimate_bytes(plan: ExportPlan, positions: np.ndarray) -> int:
     """The size of the export of the images at `positions`, judged by encoding a few of them."""
     sampled = positions[:: max(1, len(positions) // _SAMPLED_IMAGES)].tolist()
-    images = map_ahead(plan.store.image, sampled, _SAMPLED_IMAGES)
+    images = map_ahead(lambda at: plan.store.image(at, masks=True), sampled, _SAMPLED_IMAGES)
     sizes: list[int] = []
     for item in _items(plan, list(images)):
         sizes.append(_encoded_bytes(plan, item))
