@@ -1,22 +1,22 @@
 """`regionmill.ProposalDataset`: samples by index."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
 from regionmill.keywords import with_keywords
 from regionmill.loader.samples import Loader, Transforms, Views
 from regionmill.regions.filters import FilterKeywords, Filters
+from regionmill.storage import files
 from regionmill.storage.files import Location
 from regionmill.storage.store.reader import Store
 
 if TYPE_CHECKING:  # a DataLoader takes any sequence, but is annotated to take a Dataset
     from torch.utils.data import Dataset
-
-    _Dataset = Dataset[Any]
 else:
-    _Dataset = object
+    Dataset = object
 
 
-class ProposalDataset(Loader, _Dataset):
+class ProposalDataset(Loader, Dataset):
     """A sample for each finished image, for `torch.utils.data.DataLoader`. It needs no PyTorch.
 
     `dataset[i]` is a `Sample`, or what `transform` makes of it. With a list of views or of
@@ -97,5 +97,17 @@ class ProposalDataset(Loader, _Dataset):
         return len(self.positions)
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        image = self.store.image(self.positions[index], masks=self._needs_masks)
-        return self._sample(image, image.read())
+        position, store = int(self.positions[index]), self.store
+        if files.is_local(store.url):
+            image = store.image(position, masks=self._needs_masks)
+            return self._sample(image, image.read())
+
+        entry = store.entry(position)
+        with ThreadPoolExecutor(1) as pool:  # the file comes while the proposals do
+            file = pool.submit(store.origin.read, entry.key, entry.span)
+            image = store.image(position, masks=self._needs_masks)
+        try:
+            data = image.checked(file.result())
+        except OSError:
+            data = image.read()  # tries once more, and names the cause and the remedy
+        return self._sample(image, data)

@@ -47,10 +47,10 @@ def _sums(words: np.ndarray, values: np.ndarray) -> np.ndarray:
     count, width = values.shape
     # Regions hold long runs of superpixels, so each full byte is added as one ready-made row.
     table = np.zeros((count + count // 8 + 1, width), values.dtype)
-    for member in range(count):
+    for label in range(count):
         for k in range(width):
-            table[member, k] = values[member, k]
-            table[count + member // 8, k] += values[member, k]
+            table[label, k] = values[label, k]
+            table[count + label // 8, k] += values[label, k]
     totals = np.zeros((len(words), width), values.dtype)
     for row in range(len(words)):
         for column in range(words.shape[1]):
