@@ -15,9 +15,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from benchmarks.common import table
+from benchmarks.pipeline import peak_megabytes
 
 CLASS_SIZE = 1280
 
@@ -57,8 +59,6 @@ def make_images(folder, entries):
 
 def client(folder):
     """Run, resume or update, as the command would, and print what this process measured."""
-    import resource
-
     from regionmill.pipeline.cluster import Cluster
     from regionmill.pipeline.plan import RunOptions
     from regionmill.pipeline.run import run_source
@@ -79,7 +79,7 @@ def client(folder):
         "listing": listing,
         "seconds": summary.seconds,
         "cpu": time.process_time() - began_cpu,
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "megabytes": peak_megabytes(psutil.Process()),
     }
     print(json.dumps(measured))
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,9 @@ from PIL import Image
 
 import regionmill
 from benchmarks.common import table
-from benchmarks.scale import CLASS_SIZE, Cheap, in_new_process, make_images
+from benchmarks.scale import Cheap, in_new_process, make_images
 from regionmill.pipeline.worker import ImageSearch
-from regionmill.storage.sources import open_source
+from regionmill.storage.sources import FileStats, Source, open_source
 from regionmill.storage.store import writer
 from regionmill.storage.store.changes import compare
 from regionmill.storage.store.records import DATA_ARRAYS
@@ -46,21 +47,43 @@ def make_store(url, source):
     return store
 
 
-def change_images(folder, times, rng):
-    """Make the changes of so many updates, each to an image picked at random."""
-    classes = sorted((folder / "images").glob("n*"))
+def change_images(folder, rng):
+    """Add images, and replace and remove others that are picked at random."""
+    classes = sorted((folder / "images").iterdir())
     names = os.listdir(folder / "class")
-    for number in range(times * (REPLACED + REMOVED)):
+    for number in range(REPLACED + REMOVED):
         path = rng.choice(classes) / rng.choice(names)
         if path.parent.is_symlink():  # give this class files of its own
             path.parent.unlink()
-            shutil.copytree(folder / "class", path.parent, copy_function=os.link)
+            path.parent.mkdir()
+            for name in names:
+                os.link(folder / "class" / name, path.parent / name)
         path.unlink(missing_ok=True)
-        if number % 2:
-            Image.new("RGB", (8, 8), (times, 1, 1)).save(path)
-    (new := folder / f"images/added-{times}").mkdir()
-    for number in range(times * ADDED):
-        os.link(folder / "class" / names[number % CLASS_SIZE], new / f"{number}.ppm")
+        if number < REPLACED:
+            Image.new("RGB", (8, 8), "red").save(path)
+    (new := folder / "images/added").mkdir()
+    for name in names[:ADDED]:
+        os.link(folder / "class" / name, new / name)
+
+
+def update_many_times(store, times, rng):
+    """Leave a store as so many updates would, without their files and searches.
+
+    Rows are only appended, so one large update gives the same layout as many small ones.
+    """
+    keys = list(store.keys) + [f"later/{number}.ppm" for number in range(times * ADDED)]
+    picked = rng.sample(range(len(store)), times * (REPLACED + REMOVED))
+    removed = {keys[position] for position in picked[: times * REMOVED]}
+    listed = Source.numbered(store.origin, [key for key in keys if key not in removed])
+    stats = FileStats.of([None] * len(listed))
+    nothing, changed = np.zeros((2, len(store)), bool)
+    changed[picked[times * REMOVED :]] = True
+    comparison = compare(store, replace(listed, stats=stats))
+    writer.update_list(replace(comparison, changed=changed, missing=nothing), writer.WantedIds())
+    updated, row = regionmill.open(store.url), store.shards.rows(0)[0]
+    for shard in range(store.shard_count - 1, updated.shard_count):
+        updated.shards.write(shard, [row] * len(updated.manifest.rows(shard)))
+    return updated
 
 
 def files_of(url):
@@ -109,6 +132,7 @@ def figures(folder, entries):
     rng = random.Random(0)
     make_images(folder, entries)
     source = open_source(folder / "images")
+    source = replace(source, stats=source.stat())
     yield "`merge` of two halves", merging(folder, source)
 
     url = str(folder / "s.zarr")
@@ -119,19 +143,17 @@ def figures(folder, entries):
     costs = f"{run['seconds']:.1f} s, {run['megabytes']:.0f} MB (listing: {run['listing']:.1f} s)"
     yield "Finding that nothing has changed, the listing aside", costs
 
-    change_images(folder, 1, rng)
+    change_images(folder, rng)
     before, run = files_of(url), in_new_process("client", folder)
     written = sum(s.st_size for path, s in files_of(url).items() if is_new(s, before.get(path)))
     share = written / sum(stat.st_size for stat in before.values())
     what = f"{ADDED:,} added, {REPLACED} replaced and {REMOVED} removed"
     yield f"`--update` for {what}", f"{run['seconds']:.1f} s, {share:.1%} of the bytes written"
 
-    # Rows are only appended, so one large update leaves the same files as many small ones.
-    change_images(folder, UPDATES - 1, rng)
-    in_new_process("client", folder)
-    updated = regionmill.open(url)
-    ratios = [read_seconds(updated, rng) / read_seconds(fresh, rng) for _ in range(5)]
-    yield f"Random reads after the changes of {UPDATES} such updates", f"{np.median(ratios):.2f}x"
+    updated = update_many_times(regionmill.open(url), UPDATES - 1, rng)
+    rounds = [(read_seconds(updated, rng), read_seconds(fresh, rng)) for _ in range(7)]
+    after, before = np.median(rounds, axis=0)
+    yield f"Random reads after the changes of {UPDATES} such updates", f"{after / before:.2f}x"
 
 
 def is_new(now, before):

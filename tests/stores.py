@@ -51,6 +51,7 @@ class SearchHere(ShardSearch):
     def __init__(self, store, proposer):
         process = SimpleNamespace(call=ImageSearch(proposer, store.manifest))
         self.shards, self._pool = store.shards, SimpleNamespace(borrow=lambda: nullcontext(process))
+        self._images_at_once = 1
 
 
 def store_from(url, source, proposer=None, shard_size=4, skip=(), category_id=None, **options):

@@ -123,7 +123,7 @@ class _Installed(WorkerPlugin):
         if regionmill.__version__ == self.version:
             self.function = pickle.loads(self.pickled)
         if isinstance(self.function, DrivesProcesses):
-            self.function.open()
+            self.function.open(worker.state.nthreads)
 
     def teardown(self, worker: Any) -> None:
         if isinstance(self.function, DrivesProcesses):

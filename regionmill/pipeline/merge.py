@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -19,18 +20,16 @@ from regionmill.progress import Progress, say, shown
 from regionmill.storage import files
 from regionmill.storage.files import Location
 from regionmill.storage.store import revisions, runs, writer
-from regionmill.storage.store.manifest import Manifest
+from regionmill.storage.store.manifest import DamagedStore, Manifest
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import DATA_ARRAYS, Status
 from regionmill.storage.store.rows import Row
 from regionmill.storage.store.shards import Shards, checking
-from regionmill.storage.threads import map_ahead
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _SHARDS_IN_A_TASK = 32
-_THREADS = 8  # of one task: copying mostly waits for the storage
 
 
 class _ShardCopy(NamedTuple):
@@ -113,7 +112,10 @@ def _write_shards(
     inputs: Sequence[Store], merged: Store, plan: MergePlan, cluster: Cluster
 ) -> None:
     size = merged.shard_size
-    todo = sorted(set(range(merged.shard_count)) - set(merged.shards.marked()))
+    cut_short: dict[int, DamagedStore] = {}  # marks that an interrupted merge was copying
+    merged.shards.outcomes(cut_short)
+    done = set(merged.shards.marked()) - cut_short.keys()
+    todo = [shard for shard in range(merged.shard_count) if shard not in done]
     copies = [_ShardCopy(shard, plan.sources[shard * size :][:size]) for shard in todo]
     starts = range(0, len(copies), _SHARDS_IN_A_TASK)
     tasks = [copies[start : start + _SHARDS_IN_A_TASK] for start in starts]
@@ -121,44 +123,63 @@ def _write_shards(
     write = partial(_write_several, [store.shards for store in inputs], merged.shards)
     with Progress("merging", len(merged), initial=len(merged) - sum(sizes)) as progress:
         list(map_tasks(write, tasks, sizes, cluster, progress))
+    if files.is_local(merged.url):
+        os.sync()  # the user may now delete the originals
 
 
 def _write_several(inputs: Sequence[Shards], out: Shards, copies: Sequence[_ShardCopy]) -> None:
-    list(map_ahead(partial(_write_shard, inputs, out), copies, _THREADS))
+    """Write some shards: as whole files where their images keep their places, else row by row."""
+
+    def write(copy: _ShardCopy) -> None:
+        if whole := _whole_source(inputs, out, copy):
+            _copy_files(*whole, out, copy.shard)
+        else:
+            _gather_rows(inputs, out, copy)
+
+    list(out.each(write, copies))
 
 
-def _write_shard(inputs: Sequence[Shards], out: Shards, copy: _ShardCopy) -> None:
-    """Copy a shard's files if its images keep their places, and else gather its rows."""
+def _whole_source(
+    inputs: Sequence[Shards], out: Shards, copy: _ShardCopy
+) -> tuple[Shards, int] | None:
+    """Return the store and the shard whose files can be copied as they are, if there is one."""
     places = np.flatnonzero(copy.sources[:, 0] >= 0)
-    if not len(places):
-        return
+    # An update will add rows to the last shard, so that must hold nothing past its end.
+    if not len(places) or copy.shard == out.manifest.shard_count - 1:
+        return None
     numbers, rows = copy.sources[places].T
     source, size = inputs[numbers[0]], out.manifest.shard_size
-    source_shard = int(rows[0]) // size
-    keeps_places = (numbers == numbers[0]).all() and (rows == source_shard * size + places).all()
-    # An update will add rows to the last shard, so that must hold nothing past its end.
-    is_last = copy.shard == out.manifest.shard_count - 1
-    if keeps_places and has_same_shards(source.manifest, out.manifest) and not is_last:
-        _copy_files(source, source_shard, out, copy.shard)
-        return
-
-    read = cache(lambda number, shard: inputs[number].verified_rows(shard))
-    gathered = [Row.pending()] * size
-    for place, number, row in zip(places.tolist(), numbers.tolist(), rows.tolist(), strict=True):
-        shard, source_place = divmod(row, inputs[number].manifest.shard_size)
-        result = read(number, shard)[source_place]
-        gathered[place] = _converted(inputs[number], row, result, out.manifest)
-    if any(result.info.status != Status.PENDING for result in gathered):
-        out.write(copy.shard, gathered)
+    shard = int(rows[0]) // size
+    keeps_places = (numbers == numbers[0]).all() and (rows == shard * size + places).all()
+    return (
+        (source, shard) if keeps_places and has_same_shards(source.manifest, out.manifest) else None
+    )
 
 
 def _copy_files(source: Shards, source_shard: int, out: Shards, shard: int) -> None:
+    """Copy a shard, its mark last. Local files are not synced one by one, which would be slow."""
     statuses = source.info(source_shard)[:, 0]
-    if statuses.any():
-        causes = ["causes"] if (statuses > Status.OK).any() else []
-        for name in (*DATA_ARRAYS, *causes, "info"):
-            with checking(source.file(name, source_shard)) as url:
-                files.write(out.file(name, shard), files.read(url))
+    causes = ["causes"] if (statuses > Status.OK).any() else []
+    for name in (*DATA_ARRAYS, *causes, "info") if statuses.any() else ():
+        original, target = source.file(name, source_shard), out.file(name, shard)
+        if files.is_local(original) and files.is_local(target):
+            with files.refusing(target):
+                shutil.copyfile(original, target)
+        else:
+            with checking(original):
+                files.write(target, files.read(original))
+
+
+def _gather_rows(inputs: Sequence[Shards], out: Shards, copy: _ShardCopy) -> None:
+    read = cache(lambda number, shard: inputs[number].verified_rows(shard))
+    gathered = [Row.pending()] * out.manifest.shard_size
+    for place, (number, row) in enumerate(copy.sources.tolist()):
+        if number >= 0:
+            shard, source_place = divmod(row, inputs[number].manifest.shard_size)
+            result = read(number, shard)[source_place]
+            gathered[place] = _converted(inputs[number], row, result, out.manifest)
+    if any(result.info.status != Status.PENDING for result in gathered):
+        out.write(copy.shard, gathered)
 
 
 def _converted(source: Shards, row: int, result: Row, manifest: Manifest) -> Row:

@@ -147,32 +147,30 @@ class ChildProcess:
 
 
 class Pool:
-    """Child processes that hold the same function: as many as there are threads that want one."""
+    """Up to `size` child processes that hold the same function, each started when first needed."""
 
-    def __init__(self, function: bytes, timeout: int | None = None) -> None:
+    def __init__(self, function: bytes, size: int, timeout: int | None = None) -> None:
         self._function, self._timeout = function, timeout
+        self._free = threading.Semaphore(size)
         self._idle: queue.SimpleQueue[ChildProcess] = queue.SimpleQueue()
         self._started: set[ChildProcess] = set()
         self._lock = threading.Lock()
         self.closed = False
 
-    def start_one(self) -> None:
-        """Let an interpreter boot before its first call."""
-        self._idle.put(self._start())
-
     @contextmanager
     def borrow(self) -> Iterator[ChildProcess]:
-        """Lend a live process, with the function loaded."""
-        process = self._take()
-        try:
-            process.wait_until_ready()
-        except BaseException:
-            process.kill()
-            raise
-        try:
-            yield process
-        finally:
-            self._idle.put(process)
+        """Lend a live process with the function loaded, once one is free."""
+        with self._free:
+            process = self._take()
+            try:
+                process.wait_until_ready()
+            except BaseException:
+                process.kill()
+                raise
+            try:
+                yield process
+            finally:
+                self._idle.put(process)
 
     def close(self) -> None:
         """Kill every process, busy or not."""

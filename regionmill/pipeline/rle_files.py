@@ -108,10 +108,11 @@ class RleFiles:
     def _header(self, store: Store, failed: list[str] | None = None) -> index.Header:
         """Return the index's first line. It is finished once the failed images are known."""
         return index.Header(
-            format="coco",
+            format="run",
             store=files.redact(store.url),
             list_digest=store.manifest.list_digest,
             orientation=_FRAME,
+            store_orientation=store.settings["orientation"],
             top_k=None,
             filters={},
             failed=failed or [],

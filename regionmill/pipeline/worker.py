@@ -31,6 +31,7 @@ from regionmill.storage.store.manifest import DamagedStore, Manifest
 from regionmill.storage.store.records import Status, image_checksum
 from regionmill.storage.store.rows import Row
 from regionmill.storage.store.shards import Shards
+from regionmill.storage.threads import map_ahead
 
 if TYPE_CHECKING:  # only the child process loads the methods
     from regionmill.proposer import Proposer
@@ -67,9 +68,10 @@ class ShardSearch(DrivesProcesses):
     sample: Source | None = field(repr=False)  # one image that the client could read
     rle_folder: str | None
 
-    def open(self) -> None:
-        self._pool = Pool(self.image_search, self.image_timeout)
-        self._pool.start_one()
+    def open(self, cores: int) -> None:
+        self._pool = Pool(self.image_search, cores, self.image_timeout)
+        # With two images at once, a shard takes over a core while another is written or has ended.
+        self._images_at_once = min(cores, 2)
 
     def close(self) -> None:
         self._pool.close()
@@ -103,9 +105,11 @@ class ShardSearch(DrivesProcesses):
 
         stage_seconds: Counter[str] = Counter()
         timed = 0
-        with closing(task.images.read_many(todo)) as contents:
-            for count, (index, data) in enumerate(zip(todo, contents, strict=True), 1):
-                rows[task.places[index]], seconds = self._search(data)
+        contents = task.images.read_many(todo)
+        results = map_ahead(self._search, contents, self._images_at_once)
+        with closing(contents), closing(results):
+            for count, (index, (row, seconds)) in enumerate(zip(todo, results, strict=True), 1):
+                rows[task.places[index]] = row
                 stage_seconds.update(seconds)
                 timed += bool(seconds)
                 report_progress(min(count, sum(task.wanted)))

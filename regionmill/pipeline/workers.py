@@ -44,8 +44,8 @@ class DrivesProcesses(ABC):
     """A function that starts child processes for its heavy work, and so needs only a thread."""
 
     @abstractmethod
-    def open(self) -> None:
-        """Prepare, once on each worker."""
+    def open(self, cores: int) -> None:
+        """Prepare to use so many cores, once on each machine or Dask worker."""
 
     @abstractmethod
     def check(self, worker: str) -> None:
@@ -93,7 +93,7 @@ class LocalWorkers(Workers):
     def __init__(self, function: Callable[[Any], Any], count: int) -> None:
         super().__init__()
         self._function = function if isinstance(function, DrivesProcesses) else _InChild(function)
-        self._function.open()
+        self._function.open(count)
         self._tasks: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._closed = False
         # Daemons, so that Ctrl-C never waits for storage that does not answer.
@@ -137,10 +137,10 @@ class _InChild(DrivesProcesses):
     """Any other function, called in a child process, since it may hold the GIL."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._pool = Pool(cloudpickle.dumps(function))
+        self._pickled = cloudpickle.dumps(function)
 
-    def open(self) -> None:
-        self._pool.start_one()
+    def open(self, cores: int) -> None:
+        self._pool = Pool(self._pickled, cores)
 
     def check(self, worker: str) -> None:
         """A child process reaches whatever its parent does."""

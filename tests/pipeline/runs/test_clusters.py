@@ -65,7 +65,7 @@ def test_a_users_client_is_left_open_and_clean_and_each_worker_got_the_method_on
     execute, client, store, undisturbed, monkeypatch, tmp_path
 ):
     start, received = ShardSearch.open, []
-    monkeypatch.setattr(ShardSearch, "open", lambda search: (received.append(1), start(search)))
+    monkeypatch.setattr(ShardSearch, "open", lambda *args: (received.append(1), start(*args)))
     children = psutil.Process().children()
     summary = execute(client=client, coco=tmp_path / "rle")
     assert len(received) == 2
@@ -99,9 +99,9 @@ def test_a_worker_that_cannot_read_the_source_is_named_before_any_work(
 ):
     start = ShardSearch.open
 
-    def lose_the_mount(search):
+    def lose_the_mount(search, cores):
         (own_images / "000.png").unlink(missing_ok=True)
-        start(search)
+        start(search, cores)
 
     monkeypatch.setattr(ShardSearch, "open", lose_the_mount)
     with pytest.raises(RegionmillError, match=r"worker tls://127.* cannot read .*000\.png"):
@@ -112,9 +112,9 @@ def test_a_worker_that_cannot_read_the_source_is_named_before_any_work(
 def test_a_worker_that_cannot_see_the_store_is_named(execute, client, store, monkeypatch):
     start = ShardSearch.open
 
-    def look_elsewhere(search):
+    def look_elsewhere(search, cores):
         search.log_file = search.log_file.replace(str(store), f"{store}-elsewhere")
-        start(search)
+        start(search, cores)
 
     monkeypatch.setattr(ShardSearch, "open", look_elsewhere)
     with pytest.raises(RegionmillError, match=r"worker tls://127.* cannot reach the store"):

@@ -63,6 +63,7 @@ def test_halves_of_one_source_make_the_whole_and_a_repeat_resumes(make, tmp_path
     assert_fresh(merged, tmp_path / "all/a")
     whole = contents(store)
     (store / "info/c.3.0").unlink()
+    (store / "info/c.4.0").write_bytes(b"half")
     merge([one, other], store)
     assert contents(store) == whole
 
