@@ -30,6 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    progress.hide_size_warning()
     try:
         with progress.shown(not getattr(args, "quiet", False)):
             status = args.main(args)

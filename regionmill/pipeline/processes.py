@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from regionmill.errors import RegionmillError
+from regionmill.progress import hide_size_warning
 
 _WATCH_SECONDS = 0.5  # between two looks at a process
 _IDLE_SECONDS = 300  # a cluster may outlive a client that was killed before it could clean up
@@ -200,6 +201,7 @@ class Pool:
 def serve(descriptor: int) -> None:
     """The child's side: load the function, then answer calls until the parent ends."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    hide_size_warning()
     connection = Connection(descriptor)
 
     def receive() -> bytes:

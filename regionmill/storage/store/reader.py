@@ -168,12 +168,13 @@ class Store:
         """Return an image's `status`, `cause`, `size`, `exif`, `count` and `checksum`."""
         return record_of(self._result(int(self.listed.rows_of(self.position(index)))))
 
-    def image(self, index: Index, masks: bool = False) -> Image:
+    def image(self, index: Index | Entry, masks: bool = False) -> Image:
         """Return an image's `entry`, `record` and `proposals`, also if it failed.
 
-        With `masks`, its boxes and masks are fetched now and side by side, not on first use.
+        With `masks`, its boxes and masks are fetched now and side by side, not on first use. An
+        `Entry` in place of the index spares reading it again.
         """
-        entry = self.entry(index)
+        entry = index if isinstance(index, Entry) else self.entry(index)
         row = int(self.listed.rows_of(entry.position))
         result = self._result(row)
         if masks and result.info.status == Status.OK:
