@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
 from regionmill.keywords import with_keywords
+from regionmill.loader.entries import EntryTable
 from regionmill.loader.samples import Loader, Transforms, Views
 from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.storage import files
@@ -92,20 +93,20 @@ class ProposalDataset(Loader, Dataset):
             partial=partial,
             filters=filters,
         )
+        self._entries = EntryTable(self.store)
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        position, store = int(self.positions[index]), self.store
+        store, entry = self.store, self._entries[int(self.positions[index])]
         if files.is_local(store.url):
-            image = store.image(position, masks=self._needs_masks)
+            image = store.image(entry, masks=self._needs_masks)
             return self._sample(image, image.read())
 
-        entry = store.entry(position)
         with ThreadPoolExecutor(1) as pool:  # the file comes while the proposals do
             file = pool.submit(store.origin.read, entry.key, entry.span)
-            image = store.image(position, masks=self._needs_masks)
+            image = store.image(entry, masks=self._needs_masks)
         try:
             data = image.checked(file.result())
         except OSError:
