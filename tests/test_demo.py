@@ -32,7 +32,7 @@ def test_the_demo_runs_over_an_earlier_one(tmp_path, monkeypatch, capsys):
     assert float(re.search(r"top 1,000 +([\d.]+)", said)[1]) > 0.8
     assert regionmill.open(out / "photos.zarr").keys == sorted(demo.PHOTOS)
     assert len(list((out / "pictures").iterdir())) == len(demo.PHOTOS)
-    assert all(json.loads(path.read_text()) for path in (out / "rle").iterdir())
+    assert all(json.loads(path.read_text()) for path in (out / "rle").glob("*.json"))
     assert (out / "report.html").exists() and (out / "notes.txt").read_text() == "mine"
 
 

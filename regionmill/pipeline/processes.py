@@ -6,7 +6,6 @@ has no `__main__` guard. So this starts a plain interpreter, and talks to it ove
 
 from __future__ import annotations
 
-import gc
 import os
 import pickle
 import queue
@@ -222,10 +221,7 @@ def _end_with_parent() -> None:
 
 
 def _load(pickled: bytes) -> Any:
-    gc.disable()  # imports make many objects and no garbage, so collecting would only slow them
     function = pickle.loads(pickled)
-    gc.freeze()
-    gc.enable()
     if hasattr(function, "warm_up"):
         function.warm_up()
     return function
