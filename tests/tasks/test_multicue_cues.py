@@ -148,7 +148,7 @@ def test_the_mixtures_likelihoods_are_those_of_its_pixels(monkeypatch):
 def test_every_ordered_pair_of_colours_is_a_seed():
     pixels = np.repeat(np.eye(3, dtype=np.uint8) * 255, 16, axis=0)[None].repeat(16, axis=0)
     layer = superpixels(pixels)
-    found = seeds.colour_seeds(pixels, layer)[:, layer.labels[0, 8::16]]
+    found = seeds.colour_seeds(layer)[:, layer.labels[0, 8::16]]
     assert sorted(map(tuple, found.round())) == sorted(
         {
             (a, b, c)

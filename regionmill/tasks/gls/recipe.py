@@ -10,7 +10,7 @@ from regionmill.tasks.superpixels import blur, felzenszwalb, slic, to_lab
 
 VERSION = 2
 DEFAULT_TRIPLETS = 12
-FULL_SIZE = 160_000  # pixels; an image with fewer gets finer superpixels
+FULL_SIZE = 80_000  # pixels; an image with fewer gets finer superpixels
 
 
 def recipe(
@@ -47,9 +47,9 @@ def fh_superpixels(image: np.ndarray) -> np.ndarray:
 
 
 def _fineness(image: np.ndarray) -> float:
-    """The factor on the superpixels' lengths. It falls a little more slowly than the image's."""
+    """The factor on the superpixels' lengths that gives a small image enough of them."""
     height, width, _ = image.shape
-    return min(height * width / FULL_SIZE, 1) ** (3 / 8)
+    return min(height * width / FULL_SIZE, 1) ** 0.5
 
 
 SEGMENTERS = {

@@ -12,7 +12,7 @@ from regionmill.tasks.moments import ellipses, position_moments
 from regionmill.tasks.multicue.appearance import Histograms, normalised
 from regionmill.tasks.multicue.contours import Contours
 from regionmill.tasks.multicue.flanks import colour_and_texture, flank_features
-from regionmill.tasks.multicue.layer import MIN_SIZE, SUPERPIXELS, Layer
+from regionmill.tasks.multicue.layer import MIN_SIZE, SUPERPIXELS, Layer, new_numbers
 from regionmill.tasks.superpixels import slic
 
 SCALES = (12, 25, 50, 100, 200, 400, SUPERPIXELS)  # discs an image; the last are the layer's own
@@ -41,12 +41,13 @@ def discs(layer: Layer, histograms: Histograms, contours: Contours) -> list[Disc
     stride = int(np.clip(round(layer.labels.size**0.5 / GRID_SIDE), 1, min(layer.labels.shape)))
     grid = np.s_[..., stride // 2 :: stride, stride // 2 :: stride]
     lab, superpixels = np.ascontiguousarray(layer.smooth[grid]), layer.labels[grid]
+    finest = new_numbers(superpixels, len(layer.graph))[superpixels]  # the grid may miss some
     picture = colour_and_texture(layer, stride)
     nearby_contours = cv2.dilate(contours.strength, np.ones((2 * stride + 1,) * 2, np.uint8))[grid]
     scales = []
     for count in SCALES:
         size = max(MIN_SIZE, (superpixels.size / count) ** 0.5)
-        labels = _renumbered(superpixels) if count == SUPERPIXELS else slic(lab, size, COMPACTNESS)
+        labels = finest if count == SUPERPIXELS else slic(lab, size, COMPACTNESS)
         graph, cracks = adjacency(labels)
         moments = position_moments(labels, len(graph))
         unions = ellipses(moments[graph.edges].sum(axis=1))
@@ -67,12 +68,6 @@ def discs(layer: Layer, histograms: Histograms, contours: Contours) -> list[Disc
         cover = csr_array(shared / np.maximum(shared.sum(axis=1), 1)[:, None])
         scales.append(Discs(centres, radii, cover, graph.edges, np.column_stack(features)))
     return scales
-
-
-def _renumbered(labels: np.ndarray) -> np.ndarray:
-    """The same map without gaps in its numbers: the grid may miss a superpixel."""
-    is_present = np.bincount(labels.ravel()) > 0
-    return (np.cumsum(is_present, dtype=np.int32) - 1)[labels]
 
 
 def _shared_pixels(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> csr_array:

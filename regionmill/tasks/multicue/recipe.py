@@ -23,7 +23,7 @@ def recipe(
 ) -> Ranked:
     layer = stage(superpixels)(image)
     cues = stage(calibrate)(measure(layer, model, stage), model)
-    seeds = stage(colour_seeds)(image, layer) if color_seeds else None
+    seeds = stage(colour_seeds)(layer) if color_seeds else None
     lambdas = stage(parametric_cuts)(cues, seeds, model)
     return stage(rank)(layer, cues, stage(candidates)(cues, lambdas), model, limit)
 

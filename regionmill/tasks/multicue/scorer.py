@@ -15,7 +15,8 @@ from regionmill.tasks.recipe import Model, Ranked
 
 def rank(layer: Layer, cues: Cues, pool: Candidates, model: Model, limit: int | None) -> Ranked:
     order, scores, evidence = pick(cues, pool, model, limit)
-    return Ranked(layer.labels, pool.bits[order], scores, predict(model, "calibration", evidence))
+    predicted_iou = predict(model, "calibration", evidence)
+    return Ranked(layer.full_labels, pool.bits[order], scores, predicted_iou)
 
 
 def pick(

@@ -13,9 +13,9 @@ MIN_VARIANCE = 16.0  # added to each channel's, in squared levels of 0 to 255
 CLIP = 8.0  # of a pixel's mean log-likelihood ratio
 
 
-def colour_seeds(image: np.ndarray, layer: Layer) -> np.ndarray:
+def colour_seeds(layer: Layer) -> np.ndarray:
     """(pairs, n): how much likelier each superpixel is as figure than as ground, from -1 to 1."""
-    likelihoods = mixture(_colour_moments(image, layer.labels, len(layer.graph)))
+    likelihoods = mixture(_colour_moments(layer.image, layer.labels, len(layer.graph)))
     figure, ground = np.reshape([*permutations(range(len(likelihoods)), 2)], (-1, 2)).T.astype(int)
     return np.clip((likelihoods[figure] - likelihoods[ground]) / CLIP, -1, 1)
 

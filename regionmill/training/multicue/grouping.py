@@ -42,7 +42,7 @@ class Observed:
     def of(cls, view: View, model: Model) -> "Observed":
         layer = superpixels(view.image)
         cues = calibrate(measure(layer, model, directly), model)
-        return cls(cues, colour_seeds(view.image, layer), view.pixel_counts(layer.labels))
+        return cls(cues, colour_seeds(layer), view.pixel_counts(layer.labels))
 
     def recalibrated(self, model: Model, sharpness: float = SHARPNESS) -> "Observed":
         return replace(self, cues=calibrate(self.cues.measured, model, sharpness))

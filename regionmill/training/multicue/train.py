@@ -12,7 +12,7 @@ from regionmill.storage.truth import Labelled
 from regionmill.tasks.multicue.appearance import appearance
 from regionmill.tasks.multicue.contours import contours
 from regionmill.tasks.multicue.discs import discs
-from regionmill.tasks.multicue.layer import superpixels
+from regionmill.tasks.multicue.layer import resized, superpixels
 from regionmill.tasks.recipe import Model, working_image
 from regionmill.training.logistic import fit_logistic
 from regionmill.training.multicue.detectors import Rows, affinity_rows, contour_rows, gap_rows
@@ -23,7 +23,7 @@ from regionmill.training.multicue.grouping import (
     pick_rows,
     scorer_rows,
 )
-from regionmill.training.multicue.views import View, at_size_of, object_shares, zoomed
+from regionmill.training.multicue.views import View, object_shares, zoomed
 
 # Rows sampled from each image. Links are sampled for each scale and each of the two classes.
 RIDGES, CRACKS, LINKS, CUE_ROWS, REGIONS = 800, 500, 30, 600, 200
@@ -129,7 +129,7 @@ class _Trainer:
         rows = []
         for partition in track(partitions, "contours"):
             image = working_image(partition.pixels)
-            people = [at_size_of(image, segments) for segments in partition.segmentations]
+            people = [resized(segments, image.shape[:2]) for segments in partition.segmentations]
             rows.append(self.sample(contour_rows(superpixels(image), people), RIDGES))
         self.fit("contour", rows, balance=0, width=32, decay=2e-5)
 

@@ -8,6 +8,7 @@ from skimage.measure import label
 
 from regionmill.storage.truth import Example
 from regionmill.tasks.adjacency import histograms
+from regionmill.tasks.multicue.layer import resized
 from regionmill.tasks.recipe import working_image
 
 VOID = -1
@@ -30,7 +31,7 @@ class View:
         for number, index in enumerate(np.argsort(-objects.areas, kind="stable"), 1):
             segments[objects.mask(index)] = number  # small objects lie on top
         image = working_image(example.pixels)
-        return cls(image, at_size_of(image, segments))
+        return cls(image, resized(segments, image.shape[:2]))
 
     @property
     def instances(self) -> np.ndarray:
@@ -41,10 +42,6 @@ class View:
         """Return (n, 1 + objects): each superpixel's pixels in the ground and in each object."""
         columns = int(self.instances.max()) + 2
         return histograms(labels, self.segments - VOID, int(labels.max()) + 1, columns)[:, 1:]
-
-
-def at_size_of(image: np.ndarray, segments: np.ndarray) -> np.ndarray:
-    return cv2.resize(segments, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def object_shares(pixel_counts: np.ndarray) -> np.ndarray:
