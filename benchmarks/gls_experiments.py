@@ -71,7 +71,7 @@ def variants(image, model):
         yield "FH", count, fh.labels, on_fh[count]
         yield "SLIC", count, slic.labels, on_slic[count]
         yield "both", count, pieces, np.vstack([on_fh[count][:, in_fh], on_slic[count][:, in_slic]])
-    raw = refine(first, describe(first, words), similarity=np.inf, most=first.size)
+    raw = refine(first, describe(first, words), similarity=np.inf, max_nodes=first.size)
     for count, regions in search(raw, model, RAW_TRIPLETS).items():
         yield "FH, not refined", count, raw.labels, regions
 

@@ -44,8 +44,8 @@ def _outlines(words: np.ndarray, edges: np.ndarray, count: int) -> np.ndarray:
             word = words[row, column]
             changes, carry = word ^ (word << one | carry), word >> np.uint64(63)
             while changes:
-                node = np.uint64(column * 64) + trailing_zeros(changes)
+                toggle = np.uint64(column * 64) + trailing_zeros(changes)
                 changes &= changes - one
                 for k in range(width):
-                    outlines[row, k] ^= before[node, k]
+                    outlines[row, k] ^= before[toggle, k]
     return outlines

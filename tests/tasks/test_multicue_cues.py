@@ -37,9 +37,11 @@ def test_colour_and_texture_each_see_their_own_difference():
     y, x = np.mgrid[:240, :360]
     grey = np.where(x < 120, y, x) // 4 % 2 * 100 + 50  # stripes across, then stripes down
     layer = superpixels(np.dstack([grey, grey, np.where(x < 240, grey, 255)]).astype(np.uint8))
-    looks = appearance(layer)
+    histograms = appearance(layer)
     thirds = [shares(layer, (x > left + 10) & (x < left + 110)) == 1 for left in (0, 120, 240)]
-    means = type(looks)(*(np.array([table[t].mean(axis=0) for t in thirds]) for table in looks))
+    means = type(histograms)(
+        *(np.array([table[t].mean(axis=0) for t in thirds]) for table in histograms)
+    )
     turned, tinted, same = means.similarities(np.array([[0, 1], [1, 2], [0, 0]]))
     assert same == pytest.approx([1, 1], abs=1e-4)
     assert turned[0] > 0.9 > 0.5 > tinted[0]

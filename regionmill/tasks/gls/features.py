@@ -117,9 +117,9 @@ def _descriptors(bins: np.ndarray) -> np.ndarray:
             for k in range(128):
                 squares += out[k] * out[k]
             # Lowe's limit on any one value, which keeps a single strong edge from ruling.
-            most, squares = np.float32(0.2) * np.sqrt(squares), np.float32(1e-6)
+            limit, squares = np.float32(0.2) * np.sqrt(squares), np.float32(1e-6)
             for k in range(128):
-                out[k] = min(out[k], most)
+                out[k] = min(out[k], limit)
                 squares += out[k] * out[k]
             scale = np.float32(SIFT_LENGTH) / np.sqrt(squares)
             for k in range(128):

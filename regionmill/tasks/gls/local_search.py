@@ -22,13 +22,16 @@ class Refined:
 
 
 def refine(
-    labels: np.ndarray, counts: np.ndarray, similarity: float = SIMILARITY, most: int = MAX_NODES
+    labels: np.ndarray,
+    counts: np.ndarray,
+    similarity: float = SIMILARITY,
+    max_nodes: int = MAX_NODES,
 ) -> Refined:
     """Merge superpixels while they are much alike (section 3.2)."""
     graph, _ = adjacency(labels)
     hierarchy = _merge(graph, counts)
     alike = np.maximum.accumulate(hierarchy.costs) <= 2 * (1 - similarity)
-    groups, regions = hierarchy.level(min(most, len(graph) - int(alike.sum())))
+    groups, regions = hierarchy.level(min(max_nodes, len(graph) - int(alike.sum())))
     return Refined(
         groups.take(labels), graph.coarsened(groups)[0], pool(groups, counts, len(regions))
     )

@@ -55,9 +55,9 @@ def _describe(
                 sign = int(labels[at] == other) - int(labels[at] == one)
                 nx, ny = nx + sign * (column - REACH), ny + sign * (row - REACH)
                 balance += sign
-                pull = strength[at] * nearness[down, row, column]
-                found = row * side + column if pull > best else found
-                best = max(pull, best)
+                evidence = strength[at] * nearness[down, row, column]
+                found = row * side + column if evidence > best else found
+                best = max(evidence, best)
         # A straight boundary halves the window; the more it bends, the less even the halves.
         features[index, 0], features[index, 5] = NOWHERE, abs(balance + side) / side**2
         if best > 0:
