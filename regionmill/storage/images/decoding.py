@@ -99,7 +99,10 @@ def load(
             return _from_pil(image, orientation, None)  # reducing it would alter the caller's
     if hasattr(image, "read"):
         return _from_bytes(_content_of(image), orientation, needed)
-    return _in_frame(_from_array(_channels_last(image)), 1, orientation)
+    array = _as_array(image)
+    if array.ndim == 1 and array.dtype == np.uint8:  # as torchvision's `read_file` gives a file
+        return _from_bytes(array.tobytes(), orientation, needed)
+    return _in_frame(_from_array(_channels_last(array)), 1, orientation)
 
 
 def decode(data: bytes, orientation: str = "upright") -> Decoded:
@@ -224,15 +227,20 @@ def _content_of(file: Any) -> bytes:
     return bytes(content)
 
 
-def _channels_last(image: Any) -> np.ndarray:
-    """Return an array or a tensor as an array, with any channels on its last axis."""
+def _as_array(image: Any) -> np.ndarray:
     if hasattr(image, "detach"):  # PyTorch's, which may have gradients or lie on a GPU
         image = image.detach().cpu()
         image = image.float() if "bfloat" in str(image.dtype) else image
     try:
-        array = np.asarray(image)
+        return np.asarray(image)
     except ValueError as error:
         raise BadImage(f"not an array of one shape: {error}") from None
+
+
+def _channels_last(array: np.ndarray) -> np.ndarray:
+    """Return a picture, or the only one of a batch, with any channels on its last axis."""
+    if array.ndim == 4 and len(array) == 1:
+        array = array[0]
     if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
         return np.moveaxis(array, 0, -1)
     return array

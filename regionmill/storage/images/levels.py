@@ -8,6 +8,7 @@ _PIXELS_PER_OUTLIER = 5000
 _FILLS = 0.75  # the share of a usual range that values must span to be scaled by it
 _MIN_LEVELS = 64  # 8-bit levels that span fewer are too dim to keep as they are
 _USUAL_BITS = (8, 10, 12, 14, 16, 32)
+_SAMPLED = 100_000
 _BLOCK = 1 << 20  # values converted at a time, since each takes 8 bytes meanwhile
 
 
@@ -39,10 +40,7 @@ def to_eight_bits(values: np.ndarray) -> np.ndarray:
 def _black_and_white(values: np.ndarray) -> tuple[float, float]:
     """Return the values that become 0 and 255."""
     is_float = values.dtype.kind == "f"
-    known = values.flatten()
-    if values.dtype.kind != "u":
-        huge = min(_HUGE, float(np.finfo(values.dtype).max)) if is_float else _HUGE
-        known = known[(known > -huge) & (known < huge) & (known != _NO_DATA)]
+    known = _measurements(values.flatten())
     if known.size == 0:
         return 0, 1
     outliers = values.shape[2] * (2 + known.size // values.shape[2] // _PIXELS_PER_OUTLIER)
@@ -62,6 +60,25 @@ def _black_and_white(values: np.ndarray) -> tuple[float, float]:
             black = (step - 1) / 2  # so that rounding keeps the top 8 bits
             return black, black + 255 * step
     return (low, high) if high > low else (low, low + max(1, abs(low)))
+
+
+def _measurements(values: np.ndarray) -> np.ndarray:
+    """Return the values (n,) without those that stand for a missing or a stuck pixel."""
+    if values.dtype.kind == "f":
+        huge = min(_HUGE, float(np.finfo(values.dtype).max))
+        return values[(values > -huge) & (values < huge) & (values != _NO_DATA)]
+    limits = np.iinfo(values.dtype)
+    is_mark = values == limits.max
+    if limits.min < 0:
+        values, is_mark = values[values != _NO_DATA], is_mark[values != _NO_DATA]
+        is_mark |= values == limits.min
+    if is_mark.any():
+        # True saturation has values just short of it, and a drawing has few levels.
+        others = values[~is_mark]
+        sample = np.unique(others[:: 1 + len(others) // _SAMPLED]).astype(float)
+        if len(sample) >= _MIN_LEVELS and np.ptp(sample) < (limits.max - limits.min) / 4:
+            return others
+    return values
 
 
 def _range_without_outliers(values: np.ndarray, count: int) -> tuple[float, float]:

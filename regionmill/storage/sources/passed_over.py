@@ -7,12 +7,17 @@ from functools import cache
 from regionmill.storage import files, images
 
 ARCHIVE_KINDS = {".tar": "tar", ".zip": "zip", ".parquet": "parquet"}
-COMPRESSED = frozenset({".gz", ".tgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".7z", ".rar"})
-OTHER_CONTAINERS = frozenset({".arrow", ".tfrecord", ".tfrecords", ".rec", ".mdb", ".h5", ".hdf5"})
+COMPRESSED = frozenset(
+    {".7z", ".bz2", ".gz", ".lz4", ".lzma", ".rar", ".tbz", ".tbz2", ".tgz", ".txz", ".xz", ".zst"}
+)
+OTHER_CONTAINERS = frozenset(
+    {".arrow", ".feather", ".h5", ".hdf5", ".lmdb", ".mdb", ".rec", ".tfrecord", ".tfrecords"}
+)
 _OTHER_IMAGES = frozenset(
-    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".raw", ".rw2"}  # cameras' own
-    | {".czi", ".dcm", ".dds", ".exr", ".fits", ".hdr", ".ico", ".jxl", ".nd2", ".nii", ".pcx"}
-    | {".pfm", ".psd", ".svg", ".svs", ".tga"}
+    {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw"}
+    | {".btf", ".czi", ".dcm", ".fits", ".lif", ".lsm", ".mrxs", ".nd2", ".ndpi", ".nii", ".svs"}
+    | {".apng", ".dds", ".dib", ".eps", ".exr", ".hdr", ".ico", ".jpf", ".jpx", ".jxl", ".jxr"}
+    | {".pcx", ".pfm", ".psd", ".qoi", ".sgi", ".svg", ".tga", ".xcf"}
 )
 
 

@@ -14,6 +14,7 @@ from regionmill.regions.exif import ORIENTATIONS, Orientation
 from regionmill.storage import files, images, sa1b, voc
 from regionmill.storage.exports import index as export_index
 from regionmill.storage.files import Location
+from regionmill.storage.sources.passed_over import ARCHIVE_KINDS, COMPRESSED
 from regionmill.storage.truth import mask_files
 from regionmill.storage.truth.coco_labels import Sa1bLabel
 from regionmill.storage.truth.coco_listing import list_coco
@@ -22,10 +23,18 @@ from regionmill.storage.truth.labels import Label, MaskLabel, XmlLabel
 
 # How many files, spread over a set, are read to learn what holds for all of it.
 _SAMPLED_MASKS, _SAMPLED_XMLS, _SAMPLED_XMLS_REMOTELY = 12, 200, 20
-_OTHER_MASK_EXTENSIONS = (".tif", ".tiff", ".bmp")
-_MASK_SUFFIX = re.compile(
-    r"[-_. ](masks?|seg|segmentation|labels?|instances?|gt)$", flags=re.IGNORECASE
+# A folder's masks are the files of the first of these kinds that it has.
+_MASK_EXTENSIONS = (
+    (".png",),
+    (".tif", ".tiff", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".webp"),
+    mask_files.JPEG_EXTENSIONS,
 )
+_MASK_SUFFIX = re.compile(
+    r"[-_. ](?:cp_|gt_|seg_)?"
+    r"(?:masks?|seg|segmentation|labels?|lbl|inst|instances?|gt|anno|annotation|matte)$",
+    flags=re.IGNORECASE,
+)
+_NOT_COCO = {".xml", ".txt", ".csv", *ARCHIVE_KINDS, *COMPRESSED, *images.EXTENSIONS}
 
 
 def open_truth(
@@ -61,6 +70,8 @@ def open_truth(
         truth = _voc(url, split)
     elif split is not None:
         raise voc.no_splits(split, url)
+    elif files.extension(url) in _NOT_COCO and not is_folder:
+        raise files.refusal(url, "truth is a COCO file, or a folder: name that, unpacked if need be")
     else:
         truth = _folder(url) if is_folder else list_coco(url, keep_crowds)
     if not truth.names:
@@ -115,20 +126,33 @@ def _voc(root: str, split: str | None) -> Truth:
 
 def _folder(root: str) -> Truth:
     """XML and JSON files are saved beside their images, so the PNGs beside them are no masks."""
-    found = files.walk(root, {".xml", ".json", ".png", *_OTHER_MASK_EXTENSIONS})
+    found = files.walk(root, {".xml", ".json", *images.EXTENSIONS})
     if xmls := _by_stem(found, ".xml"):
         return _xml_folder(root, xmls)
     json_files = [name for name in found if files.extension(name) == ".json"]
     if holds_sa1b(root, json_files):
         return _sa1b_folder(root, json_files)
-    masks = _by_stem(found, ".png") or _by_stem(found, *_OTHER_MASK_EXTENSIONS)
-    if json_files and not masks:
+    pictures = _without_photos([name for name in found if files.extension(name) != ".json"])
+    masks = next(filter(None, (_by_stem(pictures, *kind) for kind in _MASK_EXTENSIONS)), {})
+    if json_files and not _by_stem(pictures, *_MASK_EXTENSIONS[0], *_MASK_EXTENSIONS[1]):
         cause = f"{json_files[0]} is not in SA-1B's form; if it is a COCO file, name it itself"
         raise files.refusal(root, f"no truth found: {cause}, and else export the labels as COCO")
     folder, _, stem = next(iter(masks), "").rpartition("/")
     if folder and stem == "0" and files.is_file(f"{root}/{folder}/metadata.csv"):
         raise files.refusal(root, "has a PNG for each of SAM's masks; run it with --convert-to-rle")
     return _mask_folder(root, masks)
+
+
+def _without_photos(pictures: list[str]) -> list[str]:
+    """Where masks lie beside their photos, as a_mask.png beside a.png, the masks alone."""
+    stems = [posixpath.splitext(name)[0] for name in pictures]
+    masks = {
+        name: _MASK_SUFFIX.sub("", stem)
+        for name, stem in zip(pictures, stems, strict=True)
+        if _MASK_SUFFIX.search(stem)
+    }
+    pair_count = len(set(masks.values()).intersection(stems))
+    return list(masks) if 4 * pair_count >= len(pictures) else pictures
 
 
 def _xml_folder(root: str, xmls: dict[str, str]) -> Truth:
@@ -152,8 +176,6 @@ def _counts_from_zero(folder: str, xmls: dict[str, str]) -> bool:
 
 def _mask_folder(root: str, masks: dict[str, str]) -> Truth:
     images_of = {stem: _MASK_SUFFIX.sub("", stem) for stem in masks if _MASK_SUFFIX.search(stem)}
-    if 3 * len(images_of) >= len(masks) and masks.keys() >= set(images_of.values()):
-        masks = {stem: masks[stem] for stem in images_of}  # a.png beside a_mask.png is its photo
     names = list(masks)
     on_white = mask_files.drawn_on_white(_sample(root, masks, _SAMPLED_MASKS))
 

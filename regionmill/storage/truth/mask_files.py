@@ -17,14 +17,13 @@ from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.overlap import Patch
 from regionmill.storage import files
 from regionmill.storage.truth import mask_pixels, soft_edges
-from regionmill.storage.truth.mask_pixels import TRANSPARENT, Picture
+from regionmill.storage.truth.mask_pixels import TRANSPARENT, VIRIDIS_ZERO, WHITE, Picture
 
 VOID = 255
+JPEG_EXTENSIONS = (".jpg", ".jpeg")
 _MAX_VALUES = 2**16
 _MAX_SPECKS = 32
-_WHITE = 0xFFFFFF
 _VOC_VOID = 0xE0E0C0
-_VIRIDIS_ZERO = 0x440154  # what Matplotlib paints the least value with
 
 
 class Instances(NamedTuple):
@@ -35,7 +34,7 @@ class Instances(NamedTuple):
 
 def read(url: str, in_voc_root: bool = False, white_background: bool = False) -> Instances:
     """Read a mask. `white_background` says that the masks of its folder are drawn on white."""
-    picture = mask_pixels.read(url)
+    picture = _without_noise(url, mask_pixels.read(url))
     values, labels = _number(url, picture.values)
     surely_ids = picture.kind == "ids" or (picture.kind == "palette" and in_voc_root)
     if len(values) > 2 and not surely_ids:
@@ -72,10 +71,20 @@ def drawn_on_white(urls: Iterable[str]) -> bool:
     shares = []
     for url in urls:
         with suppress(RegionmillError):  # a bad file gets its error when it is loaded
-            values, kind, _ = mask_pixels.read(url)
+            values, kind, _ = _without_noise(url, mask_pixels.read(url))
             if kind != "palette" and values.min() < values.max():
                 shares.append(np.mean(_border(values) == _white(kind)))
     return bool(shares and np.mean(shares) > 0.75)
+
+
+def _without_noise(url: str, picture: Picture) -> Picture:
+    """Cut a black and white mask that is or once was a JPEG at 128. No other survives as one."""
+    greys = picture.values
+    if picture.kind == "grey" and greys.min() >= 0 and soft_edges.is_black_and_white(greys):
+        return Picture((greys >= 128) * np.uint8(255), "grey")
+    if files.extension(url) in JPEG_EXTENSIONS and not np.isin(greys, (0, 255)).all():
+        raise files.refusal(url, "not a mask of instances: a JPEG is one only if black and white")
+    return picture
 
 
 def _means_void(kind: str, patches: dict[int, Patch], in_voc_root: bool) -> bool:
@@ -100,7 +109,7 @@ def _background(picture: Picture, present: Iterable[int], white_background: bool
     if 0 in values or picture.kind == "palette":
         return 0
     if picture.kind == "colour":
-        usual = (colour for colour in (_VIRIDIS_ZERO, _WHITE) if colour in values)
+        usual = (colour for colour in (VIRIDIS_ZERO, WHITE) if colour in on_border)
         return next(usual, surrounding)
     return white if surrounding == white and len(values) > 1 else None
 
@@ -124,7 +133,7 @@ def _voc_indices() -> dict[int, int]:
 
 
 def _white(kind: str) -> int | None:
-    return {"grey": 255, "colour": _WHITE, "ids": 2**16 - 1}.get(kind)
+    return {"grey": 255, "colour": WHITE, "ids": 2**16 - 1}.get(kind)
 
 
 def _border(values: np.ndarray) -> np.ndarray:

@@ -10,9 +10,13 @@ import numpy as np
 from PIL import Image
 
 from regionmill.storage import files, images
+from regionmill.storage.images import deep_colour
+from regionmill.storage.truth import soft_edges
 
 TRANSPARENT = -1
-_PNG_DEPTH = 24  # the byte of a PNG that gives the bits in each channel
+VIRIDIS_ZERO = 0x440154  # what Matplotlib paints the least value with
+WHITE = 0xFFFFFF
+_SEVERAL_PICTURES = "holds several pictures; a mask is one, with an id or colour for each object"
 
 Kind = Literal["grey", "palette", "colour", "ids"]
 
@@ -33,48 +37,59 @@ class Picture(NamedTuple):
 
 
 def read(url: str) -> Picture:
-    """Decode a mask, whatever its channels."""
+    """Decode a mask, whatever its format and its channels."""
     data = files.read_or_refuse(url)
-    with _opened(url, data) as image:
-        if image.mode == "P":
-            listed = (image.getpalette() or []) + [0] * 768
-            palette = np.reshape(listed[:768], (256, 3))
-            if _has_background_first(image, palette):
-                return Picture(np.asarray(image), "palette", palette)
-        if image.mode in ("1", "L"):
-            return Picture(np.asarray(image.convert("L")), "grey")
-        if image.mode.startswith(("I", "F")):
-            ids = np.asarray(image).astype(np.int64)
-            return Picture(np.maximum(ids, 0), "ids")
-        if image.format == "PNG" and data[_PNG_DEPTH] == 16:
-            return _from_wide_channels(data)
-        return _from_rgba(np.asarray(image.convert("RGBA")))
+    with _naming_file(url):
+        try:
+            with images.opened(data) as image:
+                if getattr(image, "n_frames", 1) > 1:
+                    raise files.refusal(url, _SEVERAL_PICTURES)
+                if not deep_colour.loses_bits(image, data):
+                    return _from_pil(image)
+        except images.BadImage:
+            if not deep_colour.is_tiff(data):  # Pillow opens none of 64 bits
+                raise
+        if deep_colour.is_tiff(data):
+            return _from_wide_samples(deep_colour.read_tiff(data)[0])
+        return _from_wide_samples(deep_colour.read_with_opencv(data))
 
 
 def read_panoptic(url: str) -> np.ndarray:
     """The ids (H, W) in a PNG of COCO's panoptic set, which are R + 256 G + 65,536 B."""
-    with _opened(url, files.read_or_refuse(url)) as image:
+    with _naming_file(url), images.opened(files.read_or_refuse(url)) as image:
         return _packed(np.asarray(image.convert("RGB"))[:, :, ::-1], bits=8)
 
 
 @contextmanager
-def _opened(url: str, data: bytes) -> Iterator[Image.Image]:
+def _naming_file(url: str) -> Iterator[None]:
     try:
-        with images.opened(data) as image:
-            yield image
+        yield
     except images.BadImage as error:
         raise files.refusal(url, error) from None
 
 
+def _from_pil(image: Image.Image) -> Picture:
+    if image.mode == "P":
+        listed = (image.getpalette() or []) + [0] * 768
+        palette = np.reshape(listed[:768], (256, 3))
+        if _has_background_first(image, palette):
+            return Picture(np.asarray(image), "palette", palette)
+    if image.mode in ("1", "L"):
+        return Picture(np.asarray(image.convert("L")), "grey")
+    if image.mode.startswith(("I", "F")):
+        return _from_wide_samples(np.asarray(image))
+    return _from_rgba(np.asarray(image.convert("RGBA")))
+
+
 def _has_background_first(image: Image.Image, palette: np.ndarray) -> bool:
-    """Whether a palette's indices are ids. One that a compressor made has black at any index."""
+    """Whether a palette's indices are ids. One that a compressor made has them in any order."""
     if "transparency" in image.info:
         return image.info["transparency"] == 0
-    if not palette[0].any():
-        return True
     used = np.flatnonzero(image.histogram()[:255])
-    black, white = (np.count_nonzero((palette[used] == level).all(axis=1)) for level in (0, 255))
-    return black != 1 and white != 1
+    if 0 in used and not palette[0].any():
+        return True
+    colours = _packed(palette[None, used], bits=8)
+    return all(np.count_nonzero(colours == usual) != 1 for usual in (0, WHITE, VIRIDIS_ZERO))
 
 
 def _from_rgba(pixels: np.ndarray) -> Picture:
@@ -82,23 +97,36 @@ def _from_rgba(pixels: np.ndarray) -> Picture:
     colours = _packed(rgb, bits=8)
     if alpha.min() < alpha.max() and colours.min() == colours.max():  # drawn in alpha alone
         return Picture(alpha.copy(), "grey")
-    drawn = alpha > alpha.max() // 2
+    drawn = alpha > _least_opacity(alpha) // 2
     red, green, blue = np.moveaxis(rgb, 2, 0)
     is_grey = ((red == green) & (red == blue))[drawn].all()
     values = np.where(drawn, red.astype(np.int64) if is_grey else colours, TRANSPARENT)
     return Picture(values, "grey" if is_grey else "colour")
 
 
-def _from_wide_channels(data: bytes) -> Picture:
-    import cv2  # Pillow would keep only the high byte of each channel
+def _least_opacity(alpha: np.ndarray) -> int:
+    """The alpha of the faintest area that is drawn. A soft edge fades from there to nothing."""
+    if alpha.min() == alpha.max():
+        return int(alpha.max())
+    solid = np.flatnonzero(soft_edges.flat_shares(alpha, 256) >= soft_edges.SOLID)
+    return int(solid[solid > 0].min(initial=alpha.max()))
 
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    rgb = pixels[:, :, 2::-1]
-    is_grey = (rgb == rgb[:, :, :1]).all()
-    ids = rgb[:, :, 0].astype(np.int64) if is_grey else _packed(rgb, bits=16)
-    if pixels.shape[2] == 4:
-        ids[pixels[:, :, 3] == 0] = TRANSPARENT
-    return Picture(ids, "ids")
+
+def _from_wide_samples(samples: np.ndarray) -> Picture:
+    """Read numbers of more than 8 bits: (H, W), or (H, W, C) with grey or RGB and perhaps alpha."""
+    samples = np.nan_to_num(np.atleast_3d(samples), posinf=0).clip(0)
+    if samples.shape[2] in (2, 4):
+        samples = samples[:, :, :-1] * (samples[:, :, -1:] > 0)
+    if (samples == samples[:, :, :1]).all():
+        samples = samples[:, :, :1]
+    if samples.dtype.kind == "f" and (samples % 1).any():
+        if samples.max() > 1:
+            raise images.BadImage("not a mask of instances: it holds fractions, and some above 1")
+        levels = Image.fromarray(np.rint(samples * 255).astype(np.uint8).squeeze())
+        return _from_pil(levels)
+    if samples.shape[2] == 1:
+        return Picture(samples[:, :, 0].astype(np.int64), "ids")
+    return Picture(_packed(samples.astype(np.int64), bits=16), "ids")
 
 
 def _packed(pixels: np.ndarray, bits: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+SOLID = 0.3  # the least share of an area's pixels that are flat
 _MIN_CONTRAST = 32  # between drawn colours; values that are closer are ids
 _MAX_COLOURS = 64
 _EDGE_WIDTH = 5  # pixels on each side, within which a blend looks for its two colours
@@ -18,12 +19,12 @@ def harden(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
     `labels` is uint16 (H, W), and indexes `colours`, which is int (n, channels).
     """
     areas = np.bincount(labels.ravel(), minlength=len(colours))
-    flat_shares = np.bincount(labels[flat_pixels(labels)], minlength=len(colours)) / areas
-    if flat_shares.min() >= 0.3:
+    flatness = flat_shares(labels, len(colours))
+    if flatness.min() >= SOLID:
         return labels
     sloped = _on_slope(colours.astype(np.int16)[labels])
     sloped_shares = np.bincount(labels[sloped], minlength=len(colours)) / areas
-    candidates = np.flatnonzero((flat_shares >= 0.1) & (sloped_shares < 0.5))
+    candidates = np.flatnonzero((flatness >= 0.1) & (sloped_shares < 0.5))
     if not 2 <= len(candidates) <= _MAX_COLOURS * 4:
         return labels
 
@@ -31,7 +32,7 @@ def harden(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
     for label in candidates[np.argsort(-areas[candidates])].tolist():
         if _contrasts(colours[[label]], colours[solid]).min(initial=255) >= _MIN_CONTRAST:
             solid.append(label)
-        elif flat_shares[label] >= 0.3:
+        elif flatness[label] >= SOLID:
             return labels  # two flat areas of nearly one value: these are ids
     contrasts = _contrasts(colours, colours[solid]).min(axis=1)
     blended = (contrasts > 0)[labels]
@@ -40,6 +41,22 @@ def harden(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
     if not 2 <= len(solid) <= _MAX_COLOURS or not distinct.any() or sloped[distinct].mean() < 0.5:
         return labels
     return _snap(labels, colours, sorted(solid), blended)
+
+
+def is_black_and_white(greys: np.ndarray) -> bool:
+    """Whether 8-bit greys (H, W) are a mask of 0 and 255 with noise, such as a JPEG's."""
+    noise = (greys > 0) & (greys < 255)
+    if not (noise & (greys >= 128)).any() or flat_pixels(greys)[noise].mean() >= 0.5:
+        return False
+    black = np.count_nonzero(greys < _MIN_CONTRAST)
+    white = np.count_nonzero(greys > 255 - _MIN_CONTRAST)
+    return 4 * (greys.size - black - white) < min(black, white)
+
+
+def flat_shares(labels: np.ndarray, count: int) -> np.ndarray:
+    """Float (count,): the share of each label's pixels that are flat."""
+    areas = np.bincount(labels.ravel(), minlength=count)
+    return np.bincount(labels[flat_pixels(labels)], minlength=count) / areas.clip(1)
 
 
 def flat_pixels(labels: np.ndarray) -> np.ndarray:
