@@ -26,11 +26,11 @@ def objects_by_frame(
     }
 
 
-def over_frames(tallies: Mapping[str, Tally], exif: int, assumed: str) -> Tally:
+def over_frames(tallies: Mapping[str, Tally], exif: int, expected: str) -> Tally:
     """One image's tally, from that for each frame that its labels may have been drawn in.
 
     A turned photo whose labels fit one frame shows how the whole set was drawn. One whose labels
-    fit both waits for that, and gets the frame `assumed` if no photo shows it.
+    fit both waits for that, and is `expected` to be in the frame of its proposals' store.
     """
     if exif == 1:
         return tallies["stored"]
@@ -41,5 +41,5 @@ def over_frames(tallies: Mapping[str, Tally], exif: int, assumed: str) -> Tally:
     if len(marked) == 1:
         [(frame, tally)] = marked.items()
         return tally + counted(**{f"drawn_{frame}": 1})
-    unsure = marked[assumed] + counted(**{f"assumed_{assumed}": 1})
-    return Tally(undecided=marked | {"assumed": unsure})
+    marked[expected] += counted(expected_frame=1)
+    return Tally(undecided=marked)

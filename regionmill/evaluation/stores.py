@@ -56,7 +56,7 @@ def _measure(
     for frame, objects in objects_by_frame(label, key, proposals.size, exif, orientation).items():
         pairs, scores = proposal_pairs(proposals, objects), proposals.scores
         tallies[frame] = tally_pairs(key, objects, pairs, scores, label.rank, skip_difficult)
-    return over_frames(tallies, exif, assumed=orientation)
+    return over_frames(tallies, exif, expected=orientation)
 
 
 def _all_missed(key: str, label: Label, skip_difficult: bool) -> Tally:

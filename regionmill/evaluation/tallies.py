@@ -11,6 +11,7 @@ import numpy as np
 
 from regionmill.evaluation.figures import KINDS, NOTES, Evaluation, Group, Kind, Recall
 from regionmill.evaluation.precision import Matches
+from regionmill.storage.truth.labels import CLEARLY_BETTER
 
 BUDGETS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000, "all")
 REPORTED = (10, 100, 1000, "all")
@@ -48,8 +49,8 @@ class Tally:
     matches : dict
         For each kind, what precision is made from.
     undecided : dict
-        Images whose labels fit both their frames, as scored for "stored", for "upright", and for
-        the one to be "assumed". `settled` chooses among them.
+        Images whose labels fit both their frames, as scored for "stored" and for "upright".
+        `settled` chooses between them.
     """
 
     sums: dict[tuple[Kind, str, str], np.ndarray] = field(default_factory=dict)
@@ -84,12 +85,28 @@ class Tally:
         return Tally.sum([self, other])
 
     def settled(self) -> Tally:
-        """With the undecided images in the frame that all the other turned photos' labels have."""
+        """With the undecided images in the frame that the other turned photos' labels have.
+
+        If those do not tell, it is the frame that was expected, unless the labels fit the top
+        proposals clearly better in the other.
+        """
         if not self.undecided:
             return self
-        shown = [frame for frame in ("stored", "upright") if self.counts[f"drawn_{frame}"]]
-        chosen = self.undecided[shown[0] if len(shown) == 1 else "assumed"]
-        return replace(self, undecided={}) + chosen
+        decided = replace(self, undecided={})
+        shown = [frame for frame in self.undecided if self.counts[f"drawn_{frame}"]]
+        if len(shown) == 1:
+            return decided + self.undecided[shown[0]]
+        other, frame = sorted(
+            self.undecided, key=lambda f: self.undecided[f].counts["expected_frame"]
+        )
+        if self.undecided[other]._fit() > CLEARLY_BETTER * self.undecided[frame]._fit():
+            frame = other
+        chosen = self.undecided[frame]
+        return decided + chosen + counted(**{f"assumed_{frame}": chosen.counts["images"]})
+
+    def _fit(self) -> float:
+        """The ABO of the top ten proposals: more would cover anything, in either frame."""
+        return self.figures(self.kinds[0], 10)["abo"] if self.kinds else 0
 
     @property
     def kinds(self) -> list[Kind]:

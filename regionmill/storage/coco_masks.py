@@ -103,6 +103,8 @@ def _polygons(segmentation: Any) -> list[np.ndarray]:
     if len(segmentation) and np.isscalar(segmentation[0]):  # one polygon, without a list around it
         segmentation = [segmentation]
     polygons = [np.asarray(polygon, float).ravel() for polygon in segmentation]
+    if len(polygons) >= 3 and all(len(polygon) == 2 for polygon in polygons):  # one, as its corners
+        return [np.concatenate(polygons)]
     return [polygon for polygon in polygons if len(polygon) >= 6]
 
 

@@ -169,6 +169,8 @@ def _entries(
             if use_names and not is_list and not own_image:
                 listed = map(coco.read_image, items("images.item"))
                 names = {coco.plain_id(image.id): NamedImage(image.file_name) for image in listed}
+                if not names:  # SA-1B's form with sorted keys has its image last
+                    own_image = next(items("image"), {})
             sole_image: ImageReference = NamedImage(sa1b.image_name(name, own_image))
             if not use_names:
                 sole_image = own_image.get("image_id", "")

@@ -50,11 +50,14 @@ def test_quarter_turned_photos_show_the_frame_of_the_rest(tmp_path, drawn, orien
     assert main(["report", store.url, "--truth", str(masks), "-o", str(tmp_path / "a.html")]) == 0
 
 
+@pytest.mark.parametrize("drawn", ["stored", "upright"])
 @pytest.mark.parametrize("orientation", ["stored", "upright"])
-def test_else_the_stores_frame_is_assumed_and_that_is_said(tmp_path, orientation, caplog):
-    store = photos(tmp_path, [1, 3], orientation, orientation)
+def test_else_the_frame_that_fits_is_taken_and_that_is_said(tmp_path, drawn, orientation, caplog):
+    store = photos(tmp_path, [1, 3], drawn, orientation)
     figures = regionmill.evaluate(store, tmp_path / "masks")
-    assert (figures["mask"]["all"]["abo"], figures[f"assumed_{orientation}"]) == (1, 1)
+    assert (figures["mask"]["all"]["abo"], figures[f"assumed_{drawn}"]) == (1, 1)
+    for _, pixels, objects in labelled(tmp_path / "images", tmp_path / "masks"):
+        assert np.array_equal(objects.mask(0), pixels[:, :, 0] > 128)
     assert "--truth-orientation" in caplog.text
     regionmill.export(store, tmp_path / "out.json", progress=False)
     assert regionmill.evaluate(tmp_path / "out.json", tmp_path / "masks") == figures
@@ -67,3 +70,11 @@ def test_the_user_can_name_the_frame(tmp_path, drawn, orientation, caplog):
     for _, pixels, objects in labelled(tmp_path / "images", masks, truth_orientation=drawn):
         assert np.array_equal(objects.mask(0), pixels[:, :, 0] > 128)
     assert not caplog.text
+
+
+@pytest.mark.parametrize("orientation", ["stored", "upright"])
+def test_labels_that_fit_neither_frame_are_taken_in_the_stores(tmp_path, orientation):
+    store, centred = photos(tmp_path, [3], orientation, orientation), np.zeros(SIZE, np.uint8)
+    centred[20:28, 28:36] = 1
+    figures = regionmill.evaluate(store, put(tmp_path / "masks/3.png", centred).parent)
+    assert figures[f"assumed_{orientation}"] == 1

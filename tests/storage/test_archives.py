@@ -122,7 +122,7 @@ def test_a_samples_mask_is_no_photo_and_its_cls_is_its_class(tmp_path):
     assert "'a.tar/s0.seg.png' and 1 more" in source.passed_over[0]
 
 
-@pytest.mark.parametrize("field", ["png", "target.png"])
+@pytest.mark.parametrize("field", ["png", "extra.png"])
 def test_a_png_beside_every_jpeg_is_its_annotation(tmp_path, field):
     members = dict.fromkeys(["a.jpg", f"a.{field}", "b.jpg", f"b.{field}"], b"")
     assert len(open_source(put(tmp_path / "a.tar", tar_bytes(members)))) == 2
@@ -295,3 +295,30 @@ def test_archives_on_a_web_server_that_may_ignore_ranges(tmp_path, kind, ranges)
     with WebServer(tmp_path, ranges) as server:
         source = open_source(f"{server.url}/a.{kind}")
         assert list(contents(source).values()) == list(IMAGES.values())
+
+
+@pytest.mark.parametrize(
+    ("photos", "others"),
+    [
+        (["a.JPG", "b.JPG"], ["a.png", "b.png", "a.CLS", "b.CLS"]),
+        (["a.input.png", "b.input.png"], ["a.target.png", "a.output.cls", "b.output.cls"]),
+        (["a.jpg", "a.abnormal.jpg", "a.segway.jpg"], ["a.segmap.png", "a.cls"]),
+        (["2024.01.cat.jpg", "2024.02.mask.jpg"], ["2024.01.cat.cls", "2024.02.mask.cls"]),
+    ],
+)
+def test_only_a_field_that_names_an_annotation_is_no_photo(tmp_path, photos, others):
+    source = open_source(put(tmp_path / "s.tar", tar_bytes(dict.fromkeys(photos + others, b"7"))))
+    assert source.keys == [f"s.tar/{name}" for name in photos]
+    assert source.classes.labels() == ["7"] * len(photos)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"), [([1.0, np.nan], ["1", None]), ([b"cat", b"dog"], ["cat", "dog"])]
+)
+def test_parquet_with_a_column_of_names(tmp_path, labels, classes):
+    names = ["C:\\cat\\1.jpg", "C:\\dog\\1.jpg"]
+    columns = {"data": [b"a", b"b"], "file_name": names, "label": labels, "more": [[b"c"], []]}
+    source = open_source(put(tmp_path / "a.parquet", parquet_bytes(columns)))
+    assert contents(source) == {"a.parquet/cat/1.jpg": b"a", "a.parquet/dog/1.jpg": b"b"}
+    assert source.classes.labels() == classes
+    assert "'more'" in source.passed_over[0]

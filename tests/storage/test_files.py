@@ -85,7 +85,9 @@ def test_keys_with_credentials_are_refused(url):
     assert "hunter2" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("url", ["simplecache::memory://a", "zip://*.jpg::memory://a.zip"])
+@pytest.mark.parametrize(
+    "url", ["simplecache::memory://a", "zip://*.jpg::memory://a.zip", "zip://*.jpg::a.zip"]
+)
 def test_chained_urls_get_one_line(url):
     with pytest.raises(RegionmillError, match="chained URLs"):
         files.normalize(url)

@@ -267,3 +267,14 @@ def test_a_reduced_jpeg_is_the_same_picture_and_knows_its_full_size(exif, orient
     shrunk = cv2.resize(full, reduced.pixels.shape[1::-1], interpolation=cv2.INTER_AREA)
     assert error(reduced.pixels, shrunk) < 6
     assert np.array_equal(images.load(data, orientation, lambda size: size).pixels, full)
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [(np.uint16, 65535), (np.int16, -32768)])
+def test_a_stuck_column_at_the_types_limit_does_not_count(dtype, mark):
+    readings = GREY.astype(dtype) * 4
+    readings[:, 0] = mark
+    assert error(images.as_pixels(readings)[:, 1:], GREY[:, 1:]) < 1
+
+
+def test_a_files_bytes_as_an_array():
+    assert np.array_equal(images.as_pixels(np.frombuffer(file_bytes(PIXELS), np.uint8)), PIXELS)

@@ -260,3 +260,7 @@ def test_coco_file_names_with_a_labelling_tools_own_folders(tmp_path, file_name)
     source = open_source(put(tmp_path / "result.json", {"images": listed}))
     missing, *found = source.read_many()
     assert isinstance(missing, FileNotFoundError) and found == [b"a.png", b"b.png"]
+
+
+def test_a_tables_column_of_masks_is_not_taken_for_its_images(folder):
+    assert open_source(put(folder / "a.csv", "mask_path,photo\nb c.PNG,a.jpg\n")).keys == ["a.jpg"]

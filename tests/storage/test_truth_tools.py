@@ -270,3 +270,27 @@ def test_a_split_applies_to_the_source_or_the_truth_or_is_refused(tmp_path):
     assert len(labelled(voc, masks, split="val")) == len(labelled(photos, voc, split="val")) == 3
     with pytest.raises(RegionmillError, match="a split needs a VOC root"):
         labelled(photos, masks, split="val")
+
+
+def test_a_polygon_as_a_list_of_corners(tmp_path):
+    corners = {"segmentation": [[5, 5], [25, 5], [25, 25], [5, 25]], "bbox": [5, 5, 20, 20]}
+    assert first(coco_file(tmp_path / "a.json", [corners])).masks().sum() == 400
+
+
+def test_sa1b_files_with_their_image_last(tmp_path):
+    masks = [{"segmentation": rle(MASKS[0]), "note": "x" * 5000}]
+    put(tmp_path / "sa_7.json", {"annotations": masks, "image": {"file_name": "a.png"}})
+    assert regionmill.evaluate(tmp_path, tmp_path)["mask"]["all"]["abo"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        ("annotations/person_keypoints_val2017.json", "val2017"),
+        ("train.json", "train"),
+        ("annotations.json", "JPEGImages"),
+    ],
+)
+def test_images_in_the_folders_that_tools_use(tmp_path, name, folder):
+    put(tmp_path / folder / "a.png", PIXELS)
+    assert labelled(coco_file(tmp_path / name, [SQUARE]))[0].key == "a.png"

@@ -66,6 +66,7 @@ def load(
     ----------
     image : path, URL, bytes, open file, PIL image, array or tensor
         An array or tensor is shaped (H, W), (H, W, C) or (C, H, W), and its colours are RGB.
+        One of uint8 (n,) is a file's bytes.
         A file is decoded by its content, whatever its name.
     orientation : {"upright", "stored"}
         Whether to apply the file's orientation.
@@ -238,9 +239,7 @@ def _as_array(image: Any) -> np.ndarray:
 
 
 def _channels_last(array: np.ndarray) -> np.ndarray:
-    """Return a picture, or the only one of a batch, with any channels on its last axis."""
-    if array.ndim == 4 and len(array) == 1:
-        array = array[0]
+    """Return a picture with any channels on its last axis."""
     if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
         return np.moveaxis(array, 0, -1)
     return array

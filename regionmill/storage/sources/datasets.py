@@ -51,12 +51,7 @@ def _locate(url: str, names: list[str], folder: str | None) -> tuple[str, list[s
     Labelling tools often write the folders in which they kept an image, and export it without
     them. So if the names lead nowhere, their leading folders are dropped, one at a time.
     """
-    here, file_name = posixpath.split(url)
-    above = posixpath.dirname(here)
-    part = posixpath.splitext(file_name)[0].split("_", 1)[-1]  # instances_val2017.json: val2017
-    usual = [f"{above}/{part}"] if posixpath.basename(here) == "annotations" else []
-    others = [here, f"{here}/images", f"{here}/data", f"{above}/images/{part}", f"{above}/images"]
-    folders = [folder] if folder else [*usual, *others, *([above] if usual else [])]
+    folders = [folder] if folder else _usual_folders(url)
     roots = [root for root in folders if not files.can_list(root) or files.is_folder(root)]
 
     probes = spread(names)
@@ -67,6 +62,24 @@ def _locate(url: str, names: list[str], folder: str | None) -> tuple[str, list[s
                 return root, [_last_parts(name, kept) for name in names]
     cause = f"its images, such as {names[0]!r}, are not in {folders[0]}"
     raise files.refusal(url, f"{cause}; name their folder with --images")
+
+
+def _usual_folders(url: str) -> list[str]:
+    """Return where data sets and labelling tools put a COCO file's images, the likeliest first."""
+    here, file_name = posixpath.split(url)
+    above, stem = posixpath.dirname(here), posixpath.splitext(file_name)[0]
+    split = stem.split("_", 1)[-1]  # instances_val2017.json: val2017
+    last_word = stem.rpartition("_")[2]  # person_keypoints_val2017.json: val2017
+    by_tools = [
+        here,
+        f"{here}/images",
+        f"{here}/data",
+        f"{above}/images/{split}",
+        f"{above}/images",
+    ]
+    if posixpath.basename(here) == "annotations":
+        return [f"{above}/{split}", *by_tools, above, f"{above}/{last_word}"]
+    return [*by_tools, f"{here}/JPEGImages", f"{here}/{last_word}"]
 
 
 def _parts(name: str) -> list[str]:

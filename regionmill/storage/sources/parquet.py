@@ -2,6 +2,7 @@
 
 import errno
 import json
+import math
 import os
 import posixpath
 import threading
@@ -20,6 +21,7 @@ from regionmill.storage.sources.passed_over import PassedOver
 # The usual names of the columns, in the order of preference.
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "photo", "pixel_values", "webp", "png", "bytes")
 _LABEL_COLUMNS = ("label", "labels", "cls", "class", "fine_label", "class_id", "category")
+_NAME_COLUMNS = ("file_name", "filename", "image_path", "path")
 _BINARY_TYPES = ("binary", "large_binary", "binary_view")
 # With a buffer, pyarrow reads a huge row group page by page. A usual one takes one request.
 _BUFFER_BYTES = 16 << 20
@@ -51,6 +53,9 @@ def index(url: str, name: str, passed_over: PassedOver) -> Members:
         passed_over.add(name, "a Parquet file without a column of images as bytes")
     for other in others:
         passed_over.add(name, f"only its column {other!r}, since the images are in {column!r}")
+    for field in file.schema_arrow if column else ():
+        if "list" in str(field.type) and "binary" in str(field.type):
+            passed_over.add(name, f"only its column {field.name!r}, which holds lists of images")
     keys = [f"{name}/{row_name}" for row_name in names]
     sizes = np.full(len(keys), -1, np.int64)
     return Members(keys, np.array(spans, np.int64).reshape(-1, 2), sizes, classes)
@@ -125,6 +130,8 @@ def _image_columns(url: str, schema: Any) -> list[str]:
         for leaf in field.flatten():
             if str(leaf.type) in _BINARY_TYPES and leaf.name in (field.name, f"{field.name}.bytes"):
                 found[field.name.lower()] = leaf.name
+    if len(found) > 1:
+        found = {name: leaf for name, leaf in found.items() if name not in _LABEL_COLUMNS}
     usual = [found[name] for name in _IMAGE_COLUMNS if name in found]
     if len(found) > 1 and not usual:
         cause = f"any of the columns {', '.join(found)} could hold the images"
@@ -151,14 +158,28 @@ def _rows_of(url: str, file: Any, group: int) -> Iterator[Any]:
 
 
 def _row_names(file: Any, column: str) -> list[str]:
-    """Return each row's file name if all have their own, and else its number."""
+    """Return each row's file name, with as few folders as tell all apart; or else its number."""
     count = file.metadata.num_rows
-    path_column = column.removesuffix("bytes") + "path"
-    if any(leaf.path == path_column for leaf in file.schema):
-        names = [posixpath.basename(str(path or "")) for path in _column(file, path_column)]
-        if all(names) and len(set(names)) == count:
-            return names
+    present = {leaf.path for leaf in file.schema}
+    for name_column in (column.removesuffix("bytes") + "path", *_NAME_COLUMNS):
+        if name_column not in present:
+            continue
+        paths = [_text(path).replace("\\", "/").split("/") for path in _column(file, name_column)]
+        for depth in (1, 2):
+            names = ["/".join(parts[-depth:]) for parts in paths]
+            are_files = all(part.strip(".") for name in names for part in name.split("/"))
+            if are_files and len(set(names)) == count:
+                return names
     return [f"{row:06}" for row in range(count)]
+
+
+def _text(value: Any) -> str:
+    """Return a cell as text, which is empty if it is missing."""
+    if isinstance(value, float):  # pandas stores whole numbers so when some are missing
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
 
 
 def _classes(file: Any) -> Classes:
@@ -180,5 +201,4 @@ def _classes(file: Any) -> Classes:
     if names and set(labels) <= {None, *range(len(names))}:
         indices = [-1 if label is None else label for label in labels]
         return Classes(names, np.array(indices, np.int32))
-    # pandas stores whole numbers as floats when some are missing.
-    return Classes.of(None if label is None else str(label).removesuffix(".0") for label in labels)
+    return Classes.of(_text(label) or None for label in labels)

@@ -1,5 +1,6 @@
 """Tell images and archives by their names, and keep count of those that a listing leaves out."""
 
+import re
 import threading
 from collections import Counter
 from functools import cache
@@ -19,6 +20,16 @@ _OTHER_IMAGES = frozenset(
     | {".apng", ".dds", ".dib", ".eps", ".exr", ".hdr", ".ico", ".jpf", ".jpx", ".jxl", ".jxr"}
     | {".pcx", ".pfm", ".psd", ".qoi", ".sgi", ".svg", ".tga", ".xcf"}
 )
+_ANNOTATION = re.compile(
+    r"(?<![a-z])(?:seg|segmentation|mask|label|depth|normal|inst|instance|semantic|panoptic|ann"
+    r"|annot|annotation|matte|gt|target)(?:s|_?map|_?mask)?(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def names_an_annotation(field: str) -> bool:
+    """Whether a sample's field, or a table's heading, says that its pictures are no photos."""
+    return _ANNOTATION.search(field) is not None
 
 
 class PassedOver:

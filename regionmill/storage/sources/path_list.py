@@ -10,7 +10,7 @@ from itertools import chain, islice
 
 from regionmill.storage import files, images
 from regionmill.storage.sources.origin import Origin
-from regionmill.storage.sources.passed_over import PassedOver
+from regionmill.storage.sources.passed_over import PassedOver, names_an_annotation
 
 _EXTENSION = "|".join(re.escape(extension) for extension in sorted(images.EXTENSIONS))
 _HAS_EXTENSION = re.compile(_EXTENSION, re.IGNORECASE)
@@ -31,7 +31,7 @@ def read(url: str, origin: Origin, passed_over: PassedOver) -> list[str]:
     while len(top) > 1 and _is_heading(top[0], origin):
         header = top.pop(0)
     if delimiter := re.search("[,;\t]", header):
-        return list(_image_column(url, chain(top, lines), delimiter[0], origin))
+        return list(_image_column(url, header, chain(top, lines), delimiter[0], origin))
     body = [*top, *lines]
     leading = _count_leading_columns(body, origin)
     return [_path_in(_after_columns(line, leading), origin) for line in body]
@@ -116,15 +116,20 @@ def _path_in(line: str, origin: Origin) -> str:
     return columns["path"]
 
 
-def _image_column(url: str, lines: Iterator[str], delimiter: str, origin: Origin) -> Iterator[str]:
-    """Under a table's header, yield each row's first cell that names an image."""
+def _image_column(
+    url: str, header: str, lines: Iterator[str], delimiter: str, origin: Origin
+) -> Iterator[str]:
+    """Under a table's header, yield each row's first cell that names an image, masks last."""
+    are_masks = [names_an_annotation(heading) for heading in header.split(delimiter)]
+    mask_columns = {column for column, is_mask in enumerate(are_masks) if is_mask}
     try:
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            cells = [cell.strip() for cell in row]
+            columns = sorted(range(len(row)), key=mask_columns.__contains__)
+            cells = [row[column].strip() for column in columns]
             urls = (cell for cell in cells if not files.is_local(cell))
             existing = (cell for cell in cells if cell and any_exists(origin, [cell]))
             key = next(chain(filter(_names_an_image, cells), urls, existing), "")
-            if not key and not _names_an_image(key := _path_in(cells[0], origin)):
+            if not key and not _names_an_image(key := _path_in(row[0].strip(), origin)):
                 raise files.refusal(url, f"the row {delimiter.join(row)!r} names no image")
             yield key
     except csv.Error as error:

@@ -1,7 +1,6 @@
 """Index the images in a tar, and in the tars inside it. A span is an offset and a length."""
 
 import posixpath
-import re
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,18 +11,14 @@ import numpy as np
 from regionmill.storage import files, images
 from regionmill.storage.sources.classes import Classes
 from regionmill.storage.sources.members import Members, Span
-from regionmill.storage.sources.passed_over import PassedOver
+from regionmill.storage.sources.passed_over import PassedOver, names_an_annotation
 from regionmill.storage.threads import map_ahead
 
 _REMOTE_READERS = 16
 _REMOTE_BLOCK = 2 << 20  # headers lie an image apart: one request for many beats one for each
 _LONGEST_LABEL = 256
 _LONGEST_CHAIN = 40  # of links, as in Linux
-# The fields under which WebDataset samples keep pictures that annotate their photo.
-_ANNOTATION = re.compile(
-    r"seg|mask|label|depth|normal|instance|semantic|panoptic|annot|matte|(?:^|[._])(?:gt|ann)\b",
-    re.IGNORECASE,
-)
+_CLASS_FIELDS = ("output.cls", "label.cls", "target.cls", "class.cls")
 
 _Row = tuple[str, Span, str | None]  # an image's key, span and class label
 
@@ -94,11 +89,8 @@ def _rows(
             passed_over.add(key, "an archive inside a tar; unpack it")
         elif key in annotations:
             passed_over.add(key, "an annotation of its sample's photo")
-        elif labels:
-            stem, sample = posixpath.splitext(key)[0], _sample_and_field(key)[0]
-            rows.append((key, span, labels.get(stem) or labels.get(sample)))
         else:
-            rows.append((key, span, None))
+            rows.append((key, span, _label_of(key, labels)))
     return rows
 
 
@@ -120,11 +112,11 @@ def _scan(
                 links[name] = posixpath.normpath(target)
             elif member.isreg() and not member.issparse():
                 contents[name] = member.offset_data, member.size
-                if name.endswith(".cls") and member.size <= _LONGEST_LABEL:
+                if files.extension(name) == ".cls" and member.size <= _LONGEST_LABEL:
                     file.seek(member.offset_data)
                     label = file.read(member.size).decode(errors="replace").strip()
                     if label not in ("", "-1"):
-                        labels[f"{prefix}/{name.removesuffix('.cls')}"] = label
+                        labels[_labelled_name(f"{prefix}/{name}")] = label
             if not member.isdir():
                 names.append(name)
     spans = []
@@ -156,7 +148,19 @@ def _sample_and_field(key: str) -> tuple[str, str]:
     """Split as WebDataset does, at the name's first dot: `a/s0.seg.png` is `a/s0`, `seg.png`."""
     folder, _, name = key.rpartition("/")
     stem, _, field = name.partition(".")
-    return f"{folder}/{stem}", field
+    return f"{folder}/{stem}", field.lower()
+
+
+def _labelled_name(key: str) -> str:
+    """Return what a `.cls` labels: `s0` for `s0.output.cls`, and else its name up to `.cls`."""
+    sample, field = _sample_and_field(key)
+    return sample if field in _CLASS_FIELDS else posixpath.splitext(key)[0]
+
+
+def _label_of(key: str, labels: dict[str, str]) -> str | None:
+    if not labels:
+        return None
+    return labels.get(posixpath.splitext(key)[0]) or labels.get(_sample_and_field(key)[0])
 
 
 def _annotations(keys: list[str]) -> set[str]:
@@ -167,11 +171,15 @@ def _annotations(keys: list[str]) -> set[str]:
     samples_by_field = defaultdict(set)
     for sample, field in map(_sample_and_field, keys):
         samples_by_field[field].add(sample)
-    named = {field for field in samples_by_field if _ANNOTATION.search(field)}
+    # A field starts with a letter: `2024.02.mask.jpg` is only a name with dots in it.
+    fields = [field for field in samples_by_field if field[:1].isalpha()]
+    named = set(filter(names_an_annotation, fields))
     photos = set().union(*(samples_by_field[field] for field in samples_by_field.keys() - named))
     jpegs = samples_by_field["jpg"] | samples_by_field["jpeg"]
-    found = set()
-    for field, samples in samples_by_field.items():
-        if field in named or (field.endswith("png") and samples == jpegs):
-            found |= {f"{sample}.{field}" for sample in samples & photos}
-    return found
+    named |= {
+        field for field in fields if field.endswith("png") and samples_by_field[field] == jpegs
+    }
+    if not named:
+        return set()
+    split = zip(keys, map(_sample_and_field, keys), strict=True)
+    return {key for key, (sample, field) in split if field in named and sample in photos}

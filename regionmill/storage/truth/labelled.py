@@ -17,12 +17,13 @@ from regionmill.regions.exif import Orientation
 from regionmill.storage import files, images, voc
 from regionmill.storage.files import Location
 from regionmill.storage.sources import Source, open_source
-from regionmill.storage.truth.labels import Label
-from regionmill.storage.truth.listing import holds_sa1b, open_truth
+from regionmill.storage.truth.labels import CLEARLY_BETTER, Label
+from regionmill.storage.truth.listing import first_in_sa1b_form, open_truth
 from regionmill.storage.truth.matching import match
 from regionmill.storage.truth.objects import Objects
 
 _SAMPLED = 500  # images that are asked which frame their labels are in
+_ACROSS_AN_EDGE = 8  # pixels, since a drawn outline misses the edge by a few
 
 
 class Example(NamedTuple):
@@ -56,15 +57,18 @@ class Labelled:
         except images.BadImage as error:
             raise files.refusal(url, error) from None
         placements = label.placements(key, (pixels.shape[0], pixels.shape[1]), exif)
-        frame = next(iter(placements)) if len(placements) == 1 else self._usual_frame
+        if len(placements) == 1:
+            [frame] = placements
+        else:
+            frame = self._usual_frame or _frame_by_edges(pixels, exif, placements)
         if frame == "upright":
             pixels = images.turn_upright(pixels, exif)
         objects = placements[frame]
         return Example(key, pixels, objects.subset(objects.has_mask))
 
     @cached_property
-    def _usual_frame(self) -> str:
-        """The frame of the labels on those turned photos whose size tells it."""
+    def _usual_frame(self) -> str | None:
+        """The frame of the labels on those turned photos whose size tells it, if they agree."""
         shown = set()
         for position, label in self.labels[:: -(-len(self) // _SAMPLED)]:
             with suppress(OSError, images.BadImage):
@@ -76,9 +80,30 @@ class Labelled:
             return shown.pop()
         logging.getLogger(__name__).warning(
             "Labels on photos that are turned by half or mirrored are taken to fit the stored "
-            "pixels. If they were drawn upright, give --truth-orientation upright."
+            "pixels, unless they clearly follow the upright picture's edges. "
+            "--truth-orientation says which."
         )
-        return "stored"
+        return None
+
+
+def _frame_by_edges(pixels: np.ndarray, exif: int, placements: dict[str, Objects]) -> str:
+    """The frame of a photo's labels: stored, unless their outlines fit clearly better upright."""
+    stored = _outline_contrast(pixels, placements["stored"])
+    upright = _outline_contrast(images.turn_upright(pixels, exif), placements["upright"])
+    return "upright" if upright > CLEARLY_BETTER * stored else "stored"
+
+
+def _outline_contrast(pixels: np.ndarray, objects: Objects) -> float:
+    """The mean difference between nearby pixels that lie in different objects."""
+    instances = np.zeros(pixels.shape[:2], np.int32)
+    for index, (top, left, mask) in enumerate(objects.patches or (), 1):
+        instances[top : top + mask.shape[0], left : left + mask.shape[1]][mask] = index
+    step, differences = _ACROSS_AN_EDGE, []
+    for colours, ids in ((pixels, instances), (pixels.swapaxes(0, 1), instances.T)):
+        across = ids[step:] != ids[:-step]
+        differences.append(colours[step:][across].astype(int) - colours[:-step][across])
+    pairs = np.concatenate(differences)
+    return float(np.abs(pairs).mean()) if len(pairs) else 0
 
 
 def labelled(
@@ -142,4 +167,4 @@ def labelled(
 
 def _has_sa1b_files(source: Location) -> bool:
     url = files.normalize(source)
-    return files.is_folder(url) and holds_sa1b(url, files.walk(url, {".json"}))
+    return files.is_folder(url) and bool(first_in_sa1b_form(url, files.walk(url, {".json"})))

@@ -15,6 +15,8 @@ from regionmill.storage.truth import mask_files
 from regionmill.storage.truth.objects import Objects, Size
 
 UNNAMED = "object"
+# Labels in the wrong frame fit less than half as well, be it the top proposals or a photo's edges.
+CLEARLY_BETTER = 1.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -71,7 +71,9 @@ def open_truth(
     elif split is not None:
         raise voc.no_splits(split, url)
     elif files.extension(url) in _NOT_COCO and not is_folder:
-        raise files.refusal(url, "truth is a COCO file, or a folder: name that, unpacked if need be")
+        raise files.refusal(
+            url, "truth is a COCO file, or a folder: name that, unpacked if need be"
+        )
     else:
         truth = _folder(url) if is_folder else list_coco(url, keep_crowds)
     if not truth.names:
@@ -130,8 +132,8 @@ def _folder(root: str) -> Truth:
     if xmls := _by_stem(found, ".xml"):
         return _xml_folder(root, xmls)
     json_files = [name for name in found if files.extension(name) == ".json"]
-    if holds_sa1b(root, json_files):
-        return _sa1b_folder(root, json_files)
+    if example := first_in_sa1b_form(root, json_files):
+        return _sa1b_folder(root, json_files, example)
     pictures = _without_photos([name for name in found if files.extension(name) != ".json"])
     masks = next(filter(None, (_by_stem(pictures, *kind) for kind in _MASK_EXTENSIONS)), {})
     if json_files and not _by_stem(pictures, *_MASK_EXTENSIONS[0], *_MASK_EXTENSIONS[1]):
@@ -152,7 +154,7 @@ def _without_photos(pictures: list[str]) -> list[str]:
         if _MASK_SUFFIX.search(stem)
     }
     pair_count = len(set(masks.values()).intersection(stems))
-    return list(masks) if 4 * pair_count >= len(pictures) else pictures
+    return list(masks) if 3 * pair_count >= len(pictures) else pictures
 
 
 def _xml_folder(root: str, xmls: dict[str, str]) -> Truth:
@@ -190,16 +192,16 @@ def _mask_folder(root: str, masks: dict[str, str]) -> Truth:
     return Truth(root, True, names, label, aliases=aliases)
 
 
-def holds_sa1b(root: str, json_files: list[str]) -> bool:
-    """Whether these files of a folder are in SA-1B's form, as one of the first few shows."""
+def first_in_sa1b_form(root: str, json_files: list[str]) -> str | None:
+    """One of the first few of a folder's files that is in SA-1B's form, if any is."""
     for name in json_files[:_SAMPLED_MASKS]:
         with suppress(RegionmillError):
             if any(sa1b.read(f"{root}/{name}")):  # an empty list could be anything
-                return True
-    return False
+                return name
+    return None
 
 
-def _sa1b_folder(root: str, json_files: list[str]) -> Truth:
+def _sa1b_folder(root: str, json_files: list[str], example: str) -> Truth:
     def stated_name(path: str) -> str:
         return sa1b.image_name(path, sa1b.read(f"{root}/{path}").image)
 
@@ -212,7 +214,7 @@ def _sa1b_folder(root: str, json_files: list[str]) -> Truth:
     if exported is not None:
         key_of = {row.name: row.key for row in exported.rows}
         names = [key_of.get(path, name) for path, name in zip(json_files, names, strict=True)]
-    elif without_extension(stated_name(json_files[0])) != without_extension(names[0]):
+    elif without_extension(stated_name(example)) != without_extension(example[: -len(".json")]):
         names = [stated_name(path) for path in json_files]
 
     def label(index: int) -> Label:

@@ -50,8 +50,12 @@ def match(truth: Truth, keys: Sequence[str]) -> Matching:
     RegionmillError
         If no image has truth, or if two fit equally well.
     """
-    spellings = [truth.names] if truth.aliases is None else [truth.aliases, truth.names]
-    indices = max((_pair(truth.url, names, keys) for names in spellings), key=_count_matched)
+    indices = _pair(truth.url, truth.names, keys)
+    if truth.aliases is not None:
+        # Masks that lie among the images match themselves, and a few of them may have no photo.
+        by_alias = _pair(truth.url, truth.aliases, keys)
+        if 2 * _count_matched(by_alias) >= _count_matched(indices):
+            indices = by_alias
     if not _count_matched(indices) and truth.ids is not None:
         indices = _pair_by_file_name(truth, keys)
     if not _count_matched(indices):

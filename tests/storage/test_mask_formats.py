@@ -1,0 +1,79 @@
+"""Masks in other formats and sample types than an 8-bit PNG's."""
+
+import io
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from regionmill.errors import RegionmillError
+from regionmill.storage.truth import labelled, open_truth
+from tests.datasets import SIZE, file_bytes, put
+from tests.helpers import scene
+
+PIXELS, INSTANCES = scene(0, SIZE)
+MASKS = np.stack([INSTANCES == 1, INSTANCES == 2])
+BINARY = np.uint8(MASKS[0]) * 255
+
+
+def tiff(samples, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, samples, **options)
+    return file.getvalue()
+
+
+def painted(*colours):
+    return Image.fromarray(np.uint8(colours)[INSTANCES])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "count"),
+    [
+        ("a.tif", tiff(np.dstack([INSTANCES] * 3).astype(np.uint16), photometric="rgb"), 2),
+        ("a.tif", tiff(INSTANCES.astype(np.int64)), 2),
+        ("a.tif", tiff(INSTANCES.astype(np.float64)), 2),
+        ("a.tif", tiff(INSTANCES / np.float32(2)), 2),
+        ("a.tif", tiff(MASKS[0] * np.float32(0.99)), 1),
+        ("a.gif", file_bytes(BINARY, "GIF"), 1),
+        ("a.jpg", file_bytes(BINARY, "JPEG"), 1),
+        ("a.jpg", file_bytes(255 - BINARY, "JPEG", quality=95), 1),
+        ("a.png", Image.open(io.BytesIO(file_bytes(BINARY, "JPEG"))).convert("RGB"), 1),
+        ("a.png", painted([0, 0, 0, 0], [255, 0, 0, 100], [0, 255, 0, 255]), 2),
+        ("a.png", painted([0, 0, 255], [255, 255, 255], [255, 0, 0]), 2),
+        ("a.png", painted([68, 1, 84], [32, 144, 140], [253, 231, 36]).quantize(8), 2),
+        ("a.png", painted([255, 255, 255], [255, 0, 0], [0, 0, 255]).convert("P"), 2),
+    ],
+    ids=range(13),
+)
+def test_each_object_is_found(tmp_path, name, content, count):
+    objects = open_truth(put(tmp_path / name, content).parent).label(0).load()
+    assert sorted(map(bytes, objects.masks())) == sorted(map(bytes, MASKS[:count]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.tif", tiff(np.uint8(MASKS)), "several pictures"),
+        ("a.tif", tiff(INSTANCES * np.float32(1.5)), "fractions"),
+        ("a.jpg", file_bytes(INSTANCES, "JPEG"), "only if black and white"),
+    ],
+    ids=range(3),
+)
+def test_what_would_lose_objects_is_refused(tmp_path, name, content, cause):
+    with pytest.raises(RegionmillError, match=cause):
+        open_truth(put(tmp_path / name, content).parent).label(0).load()
+
+
+def test_masks_may_lie_beside_photos_of_another_format(tmp_path):
+    put(tmp_path / "a.png", PIXELS), put(tmp_path / "a_cp_masks.tif", tiff(INSTANCES))
+    put(tmp_path / "orphan_mask.tif", tiff(INSTANCES))
+    example = labelled(tmp_path, tmp_path)[0]
+    assert example.key == "a.png"
+    assert np.array_equal(example.objects.masks(), MASKS)
+
+
+@pytest.mark.parametrize("name", ["masks.zip", "annotations.xml", "a.png"])
+def test_a_file_that_is_no_coco_file_is_named_as_that(tmp_path, name):
+    with pytest.raises(RegionmillError, match="a COCO file, or a folder"):
+        open_truth(put(tmp_path / name, b"\xff"))
