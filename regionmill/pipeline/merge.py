@@ -25,11 +25,13 @@ from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import DATA_ARRAYS, Status
 from regionmill.storage.store.rows import Row
 from regionmill.storage.store.shards import Shards, checking
+from regionmill.storage.threads import map_ahead
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _SHARDS_IN_A_TASK = 32
+_THREADS = 8  # copying mostly waits for the disk or the network
 
 
 class _ShardCopy(NamedTuple):
@@ -136,7 +138,7 @@ def _write_several(inputs: Sequence[Shards], out: Shards, copies: Sequence[_Shar
         else:
             _gather_rows(inputs, out, copy)
 
-    list(out.each(write, copies))
+    list(map_ahead(write, copies, _THREADS))
 
 
 def _whole_source(
@@ -158,15 +160,17 @@ def _whole_source(
 
 def _copy_files(source: Shards, source_shard: int, out: Shards, shard: int) -> None:
     """Copy a shard, its mark last. Local files are not synced one by one, which would be slow."""
-    statuses = source.info(source_shard)[:, 0]
-    causes = ["causes"] if (statuses > Status.OK).any() else []
-    for name in (*DATA_ARRAYS, *causes, "info") if statuses.any() else ():
+    if not files.exists(source.file("info", source_shard)):
+        return
+    causes = ["causes"] if files.exists(source.file("causes", source_shard)) else []
+    for name in (*DATA_ARRAYS, *causes, "info"):
         original, target = source.file(name, source_shard), out.file(name, shard)
-        if files.is_local(original) and files.is_local(target):
-            with files.refusing(target):
-                shutil.copyfile(original, target)
-        else:
-            with checking(original):
+        with checking(original):
+            if files.is_local(original) and files.is_local(target):
+                os.stat(original)  # so that a missing file is blamed on its own store
+                with files.refusing(target):
+                    shutil.copyfile(original, target)
+            else:
                 files.write(target, files.read(original))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -85,13 +86,11 @@ def plan_merge(stores: Sequence[Store]) -> MergePlan:
     )
 
     sources = np.where(is_used[:, None], np.column_stack([store_of, row_of])[chosen], -1)
-    digest = hashlib.sha256(sources.tobytes())
-    digest.update(repr([(s.manifest.list_digest, s.manifest.revision) for s in stores]).encode())
     manifest = replace(
         manifest,
         count=len(images),
         origin=origin.as_dict(),
-        list_digest=digest.hexdigest(),
+        list_digest=_digest(stores, origin, outcomes),
         next_id=given.next_id,
         classes=None if classes is None else classes.names,
         merged_from=[files.redact(store.url) for store in stores],
@@ -104,6 +103,16 @@ def plan_merge(stores: Sequence[Store]) -> MergePlan:
 def has_same_shards(one: Manifest, other: Manifest) -> bool:
     """Whether a shard's files would be at home in either store."""
     return all(one.arrays[name] == other.arrays[name] for name in (*DATA_ARRAYS, "info"))
+
+
+def _digest(stores: Sequence[Store], origin: Origin, outcomes: np.ndarray) -> str:
+    """Identify a merge by all that goes into it, so that only the same one can resume it."""
+    own = stores[0].manifest
+    lists = [(store.manifest.list_digest, store.manifest.revision) for store in stores]
+    about = json.dumps([own.settings, own.fingerprint, origin.as_dict(), lists], sort_keys=True)
+    digest = hashlib.sha256(about.encode())
+    digest.update(outcomes.data)  # with each image's status and checksum
+    return digest.hexdigest()
 
 
 def _require_alike(stores: Sequence[Store]) -> None:

@@ -106,3 +106,22 @@ class Unmarked(GridProposer):
     def __init__(self):
         super().__init__()
         self.fingerprint = {}
+
+
+def test_only_the_same_merge_is_resumed(make, tmp_path, store):
+    merge([make("a", range(8), skip=[1])], store)
+    finished = make("a", range(8))
+    same_names = make("b", range(10, 18))
+    other_settings = store_from(
+        tmp_path / "few.zarr", open_source(tmp_path / "all/a"), GridProposer(top_k=2), skip=[1]
+    )
+    for other in (finished, same_names, other_settings):
+        with pytest.raises(RegionmillError, match="is another store"):
+            merge([other], store)
+
+
+def test_a_missing_file_of_a_store_is_named(make, tmp_path, store):
+    one, other = make("a", range(32), shard_size=32), make("b", range(32), shard_size=32)
+    (tmp_path / "a.zarr/bits/c.0.0").unlink()
+    with pytest.raises(RegionmillError, match=r"a\.zarr/bits/c\.0\.0: is missing"):
+        merge([one, other], store)
