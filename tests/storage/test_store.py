@@ -203,6 +203,8 @@ def test_what_is_no_store_of_ours_is_named(store, tmp_path):
         {"settings": None},
         {"settings": {"top_k": "all"}},
         {"origin": {}},
+        {"fingerprint": None},
+        {"category_id": []},
         {"format_version": "2"},
     ],
     ids=str,

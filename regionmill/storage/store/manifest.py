@@ -6,6 +6,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from types import UnionType
 from typing import Any
 
 from regionmill.errors import RegionmillError
@@ -23,6 +24,15 @@ REVISIONS = "revisions"  # a group with a copy of the list of images; see `revis
 
 # The fields that say how to read the arrays. A checksum covers them from format 2 on.
 _STRUCTURE = ("count", "shard_size", "arrays", "revision", "removed", "next_id")
+_TYPES: dict[str, type | UnionType] = {
+    "settings": dict,
+    "fingerprint": dict,
+    "weights": dict,
+    "origin": dict,
+    "category_id": int | str,
+    "list_digest": str,
+    "classes": list | None,
+}
 
 
 class DamagedStore(RegionmillError):
@@ -76,6 +86,9 @@ class Manifest:
             raise files.refusal(url, f"store format {version} needs a newer regionmill")
         for name in ("count", "shard_size"):
             _require_count(name, fields[name])
+        for name, kind in _TYPES.items():
+            if not isinstance(fields.get(name), kind):
+                raise ValueError(f"{name} is missing, or of the wrong type")
         if version > 1 and fields.pop("checksum") != _checksum(fields):
             raise ValueError(f"one of {', '.join(_STRUCTURE)} has been altered")
         arrays = {array["name"]: Array(**array) for array in fields.pop("arrays")}
@@ -94,8 +107,8 @@ class Manifest:
         for name in (*DATA_ARRAYS, "causes", "info"):
             if self.arrays[name].shard_rows != self.shard_size:
                 raise ValueError(f"shard_size {self.shard_size} does not fit the arrays")
-        if not isinstance(Origin(**self.origin).root, str) or not isinstance(self.weights, dict):
-            raise ValueError("origin or weights is of the wrong type")
+        if not isinstance(Origin(**self.origin).root, str):
+            raise ValueError("origin is of the wrong type")
         try:
             Settings.of(**self.settings)
         except RegionmillError as error:
