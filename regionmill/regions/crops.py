@@ -1,6 +1,7 @@
 """Cut regions out of their image."""
 
 import os
+import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,10 @@ def pixels_of(image: Picture, size: tuple[int, int], upright: bool) -> np.ndarra
     """Return an image as an array (H, W, ...). Raises unless (H, W) is `size`."""
     if isinstance(image, str | os.PathLike):
         try:
-            with Image.open(image) as opened:
+            with (
+                warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+                Image.open(image) as opened,
+            ):
                 return pixels_of(opened, size, upright)
         except OSError as error:
             raise RegionmillError(f"{os.fspath(image)}: {error.strerror or error}") from None
