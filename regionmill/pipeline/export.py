@@ -166,6 +166,7 @@ def _header(plan: ExportPlan) -> index.Header:
         top_k=plan.selection.top_k,
         filters=plan.selection.filters,
         store_orientation=plan.selection.stored_as,
+        root=plan.store.manifest.origin["root"],
     )
 
 

@@ -25,6 +25,7 @@ from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import INFO_COLUMN, Status
 
+_FORMAT = "run"  # in the index
 _FRAME = "stored"  # COCO's annotations refer to the stored pixels
 
 
@@ -44,7 +45,9 @@ class RleFiles:
             raise files.refusal(folder, cause)
         self = cls(folder, manifest)
         for name in self._names():
-            is_own = self._has_own_index() if name == index.NAME else self._shard_of(name) >= 0
+            is_own = (
+                self._is_index_of(store_url) if name == index.NAME else self._shard_of(name) >= 0
+            )
             if not is_own and not name.startswith("."):
                 cause = f"holds {name!r}, which is not of this run; name a new folder"
                 raise files.refusal(folder, cause)
@@ -108,11 +111,12 @@ class RleFiles:
     def _header(self, store: Store, failed: list[str] | None = None) -> index.Header:
         """Return the index's first line. It is finished once the failed images are known."""
         return index.Header(
-            format="run",
+            format=_FORMAT,
             store=files.redact(store.url),
             list_digest=store.manifest.list_digest,
             orientation=_FRAME,
             store_orientation=store.settings["orientation"],
+            root=store.manifest.origin["root"],
             top_k=None,
             filters={},
             failed=failed or [],
@@ -135,9 +139,11 @@ class RleFiles:
         found = re.fullmatch(rf"{self._prefix}(\d+)-[0-9a-f]{{8}}\.json", name)
         return int(found[1]) if found else -1
 
-    def _has_own_index(self) -> bool:
-        header = index.read_header(self._index_url)
-        return header is not None and header.list_digest == self.manifest.list_digest
+    def _is_index_of(self, store_url: str) -> bool:
+        header, own = index.read_header(self._index_url), self.manifest
+        if header is None or header.format != _FORMAT:
+            return False
+        return header.is_from(files.redact(store_url), own.list_digest, own.origin["root"])
 
     @cached_property
     def _prefix(self) -> str:

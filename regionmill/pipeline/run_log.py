@@ -8,6 +8,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Self
 
 from regionmill.errors import RegionmillError
@@ -34,7 +35,7 @@ class RunLogger:
     def __init__(self, url: str, root: str, count_images: Callable[[], int]) -> None:
         self._url, self._root = url, files.without_credentials(root)
         self._count_images = count_images
-        self._name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+        self._name = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{uuid.uuid4().hex[:8]}"
         self.file = log_file(url, self._name)
         self.tried = self._timed = 0
         self._started = time.time()

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import zipfile
 
 import pytest
 from PIL import Image
@@ -83,3 +84,33 @@ def test_objects_come_from_a_store_of_many_proposals(tmp_path):
     assert 0 < len(objects) < len(found)
     assert [result["segmentation"] for result in results] == objects.rles()
     assert [result["score"] for result in results] == objects.scores.tolist()
+
+
+def test_a_zip_whose_images_have_shifted_is_stale(photos, tmp_path):
+    def pack(names):
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+            for name in names:
+                archive.write(photos / name, name)
+
+    pack(["000.png", "001.png"])
+    store = store_from(tmp_path / "zip.zarr", open_source(tmp_path / "a.zip"))
+    pack(["000.png"])
+    with pytest.raises(RegionmillError, match=r"1 changed \(a.zip/001.png\)"):
+        regionmill.export(store, tmp_path / "x.json")
+
+
+def test_a_store_without_file_times_is_checked_by_a_sample(photos, store, tmp_path):
+    (tmp_path / "s.zarr/runs/file-stats").unlink()  # as in format 1
+    regionmill.export(store, tmp_path / "x.json")
+    (photos / "002.png").write_bytes((photos / "002.png").read_bytes()[::-1])
+    with pytest.raises(RegionmillError, match=r"1 changed \(002.png\)"):
+        regionmill.export(store, tmp_path / "x.json")
+
+
+def test_the_export_of_another_folder_with_the_same_names_is_not_replaced(photos, store, tmp_path):
+    regionmill.export(store, tmp_path / "out", "yolo")
+    other = store_from(tmp_path / "b.zarr", open_source(write_images(tmp_path / "b", 6, (9, 9))))
+    with pytest.raises(RegionmillError, match="holds something other"):
+        regionmill.export(other, tmp_path / "out", "yolo")
+    same_images = store_from(tmp_path / "again.zarr", open_source(photos))
+    regionmill.export(same_images, tmp_path / "out", "yolo")

@@ -46,12 +46,20 @@ class Header:
     top_k: int | None
     filters: Mapping[str, object]
     store_orientation: str = "stored"  # the frame that the store itself is in
+    root: str = ""  # of the images; release 0.1 did not note it
     failed: Sequence[str] = ()  # the keys of the images that have no proposals
     finished: bool = False
     fingerprint: str = ""  # of the exported file; a folder has none
 
     def line(self) -> bytes:
         return json.dumps({_MARK: _VERSION, **vars(self)}).encode() + b"\n"
+
+    def is_from(self, store: str, list_digest: str, root: str) -> bool:
+        """Whether this is an export of that store, or of another store of the same images.
+
+        Equal lists are not enough, since two folders may hold the same names.
+        """
+        return self.store == store or (self.list_digest == list_digest and self.root in ("", root))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def check_output(out: str, is_folder: bool, header: index.Header) -> None:
 
 
 def _same_export(earlier: index.Header, header: index.Header) -> bool:
-    same_images = earlier.store == header.store or earlier.list_digest == header.list_digest
+    same_images = earlier.is_from(header.store, header.list_digest, header.root)
     return same_images and earlier.format == header.format
 
 

@@ -16,7 +16,7 @@ from regionmill.storage.store.records import INFO_COLUMN, Status, image_checksum
 from regionmill.storage.store.runs import read_stats, write_stats
 
 _NAMED = 3  # keys of each kind in a message
-_SAMPLED = 64  # files that are read to tell a moved root from another folder with the same names
+_SAMPLED = 64  # files that are read for all those whose times prove nothing
 _KEYS_AT_ONCE = 16384
 _STALE_VERSION = -1  # no file has it, and unlike 0 it does not mean "unknown"
 
@@ -50,6 +50,7 @@ class Comparison:
     added: np.ndarray  # int64: the indices of the source's images that the store lacks
     changed: np.ndarray  # bool (n,): its file is not the one that the store knows
     missing: np.ndarray  # bool (n,): it has proposals and is listed, but there is no such file
+    unreadable: np.ndarray  # bool (n,): only a checksum could tell, and reading it failed
     repaired: np.ndarray  # bool (n,): it failed, and its file has changed since
     new_stats: FileStats | None  # by row, if they differ from those that the store has
 
@@ -75,7 +76,7 @@ class Comparison:
 def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
     """Compare a store with a listing. The images of a damaged shard count as not done.
 
-    Unless `thorough`, a file is read only if its time is known to have changed.
+    Unless `thorough`, files whose times are unknown are read only if a sample of them differs.
     """
     rows = store.live_rows()
     outcomes = store.shards.outcomes(damaged={})[rows]
@@ -93,21 +94,24 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
     differs = is_listed & (sizes >= 0) & (now.sizes >= 0) & (sizes != now.sizes)
     undecided = was_read & exists & ~differs
     in_doubt = undecided & ((now.versions != before.versions) | (now.versions == 0))
+    lacks_time = (before.versions == 0) | (now.versions == 0)
     if not thorough:
-        in_doubt &= (before.versions != 0) & (now.versions != 0)
-    elif source.origin.as_dict()["root"] != store.manifest.origin["root"]:
-        # Another folder may agree in names, sizes and times, as frames of two videos can.
-        trusted = np.flatnonzero(undecided & ~in_doubt)
-        sample = trusted[:: max(len(trusted) // _SAMPLED, 1)]
-        if not _same_files(source, indices[sample], outcomes[sample])[0].all():
-            in_doubt = undecided
+        in_doubt &= ~lacks_time
+
+    # Another folder may agree in names, sizes and times, as frames of two videos can.
+    has_moved = source.origin.as_dict()["root"] != store.manifest.origin["root"]
+    unproven = np.flatnonzero(undecided & ~in_doubt & (lacks_time | has_moved))
+    sample = unproven[:: max(len(unproven) // _SAMPLED, 1)]
+    if not _same_files(source, indices[sample], outcomes[sample])[0].all():
+        in_doubt = undecided
 
     doubted = np.flatnonzero(in_doubt)
     same, readable = _same_files(source, indices[doubted], outcomes[doubted])
     differs[doubted[readable & ~same]] = True
+    unreadable = np.zeros(len(store), bool)
+    unreadable[doubted[~readable]] = True
 
-    now.versions[doubted[~readable]] = 0
-    now.versions[differs & was_read] = _STALE_VERSION
+    now.versions[(differs & was_read) | unreadable] = _STALE_VERSION
     stats_by_row.sizes[rows], stats_by_row.versions[rows] = now.sizes, now.versions
     stats_are_new = (now.sizes != before.sizes).any() or (now.versions != before.versions).any()
     is_known = np.zeros(len(source), bool)
@@ -120,6 +124,7 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
         added=np.flatnonzero(~is_known),
         changed=differs & (statuses <= Status.OK),
         missing=is_done & ~exists,
+        unreadable=unreadable,
         repaired=differs & has_failed,
         new_stats=stats_by_row if stats_are_new else None,
     )
@@ -128,8 +133,8 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
 def stale_images(store: Store) -> Changes | None:
     """Return the images with proposals whose files have changed or gone.
 
-    Returns None if the source cannot be reached. Only files of the same size and another time are
-    read, and images that were added are not looked for.
+    Returns None if the source cannot be reached. Files are read only where their sizes and times
+    leave doubt, and images that were added are not looked for.
     """
     source = listing_of(store)
     try:
@@ -139,7 +144,10 @@ def stale_images(store: Store) -> Changes | None:
     is_done = comparison.statuses == Status.OK
     if comparison.missing[is_done].all():
         return None
-    return Changes([], _keys(store, comparison.changed & is_done), _keys(store, comparison.missing))
+    changed = comparison.changed
+    if store.origin.packed:  # the archive was written anew, and the image is not where it was
+        changed = changed | comparison.unreadable
+    return Changes([], _keys(store, changed & is_done), _keys(store, comparison.missing))
 
 
 def listing_of(store: Store) -> Source:

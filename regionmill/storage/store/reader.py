@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -21,7 +22,7 @@ from regionmill.storage.store.layout import ENTRY_COLUMNS
 from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.records import DATA_ARRAYS, Entry, ImageId, Info, Record, Status
 from regionmill.storage.store.rows import Row
-from regionmill.storage.store.runs import read_logs
+from regionmill.storage.store.runs import named_logs, read_logs
 from regionmill.storage.store.shards import Shards
 
 if TYPE_CHECKING:  # it loads Numba, which `status` and `merge` can do without
@@ -121,15 +122,19 @@ class Store:
 
     @cached_property
     def origin(self) -> Origin:
-        """Where the images are: at `root`, at the store's own root, or at a later run's."""
+        """Where the images are: at `root`, or else where the latest run found them."""
         origin = Origin(**self.manifest.origin)
         if self._root is not None:
             return origin.moved(self._root)
-        if files.is_local(origin.root) and not files.exists(origin.root):
-            for log in reversed(read_logs(self.url)):
-                if not files.is_local(log.root) or files.exists(log.root):
-                    return replace(origin, root=log.root)
-        return origin
+        if not files.is_local(origin.root):
+            return origin
+        remote_roots = []  # for when no local one is left
+        for root in chain((log.root for _, log in named_logs(self.url)), [origin.root]):
+            if not files.is_local(root):
+                remote_roots.append(root)
+            elif files.exists(root):
+                return replace(origin, root=root)
+        return replace(origin, root=remote_roots[0]) if remote_roots else origin
 
     @property
     def ids(self) -> list[ImageId]:

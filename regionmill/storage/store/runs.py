@@ -46,8 +46,11 @@ def write_log(url: str, name: str, log: RunLog) -> None:
 
 
 def named_logs(url: str) -> Iterator[tuple[str, RunLog]]:
-    """Yield every readable log with its name."""
-    for name in files.names(files.join(url, RUNS)) if files.can_list(url) else ():
+    """Yield every readable log with its name, which starts with its time: the latest first."""
+    names = []
+    with suppress(OSError):
+        names = files.names(files.join(url, RUNS)) if files.can_list(url) else []
+    for name in reversed(names):
         if name not in (ROOT_FILE, _STATS_FILE):
             with suppress(OSError, KeyError, TypeError, ValueError):
                 yield name, RunLog(**json.loads(files.read(log_file(url, name)))["attributes"])

@@ -322,3 +322,21 @@ def test_the_command_is_killed_and_two_parts_finish_the_update(
     assert sorted(entry["image_id"] for entry in results) == sorted(updated.ids * 16)
     header, *rows = map(json.loads, (rles / "index.jsonl").read_text().splitlines())
     assert header["finished"] and [row["image_id"] for row in rows] == updated.ids
+
+
+def test_readers_follow_a_run_on_a_copy(run, folder, store, tmp_path):
+    run(folder, store)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    assert run(copy, store).tried == 0
+    put(copy / "03.bmp", 101)
+    assert stale_images(regionmill.open(store)).changed == ["03.bmp"]
+    shutil.rmtree(copy)
+    assert regionmill.open(store).origin.root == str(folder)
+
+
+def test_the_results_of_another_folder_with_the_same_names_are_kept(run, folder, store, tmp_path):
+    run(folder, store, coco=tmp_path / "rle")
+    for seed in range(24):
+        put(tmp_path / f"other/{seed:02}.bmp", 50 + seed)
+    with pytest.raises(RegionmillError, match="not of this run"):
+        run(tmp_path / "other", tmp_path / "other.zarr", coco=tmp_path / "rle")
