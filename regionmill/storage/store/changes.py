@@ -90,26 +90,26 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
     has_failed = is_listed & np.isin(statuses, (Status.BAD, Status.CRASHED))
     was_read = is_done | has_failed
     exists = now.sizes != FileStats.MISSING
+
+    # Another size settles it.
     sizes = np.where(was_read, outcomes[:, INFO_COLUMN["image_bytes"]], before.sizes)
     differs = is_listed & (sizes >= 0) & (now.sizes >= 0) & (sizes != now.sizes)
     undecided = was_read & exists & ~differs
-    in_doubt = undecided & ((now.versions != before.versions) | (now.versions == 0))
+
+    # Another time leaves doubt, and so does an unknown one.
     lacks_time = (before.versions == 0) | (now.versions == 0)
-    if not thorough:
-        in_doubt &= ~lacks_time
+    in_doubt = undecided & np.where(lacks_time, thorough, now.versions != before.versions)
 
     # Another folder may agree in names, sizes and times, as frames of two videos can.
     has_moved = source.origin.as_dict()["root"] != store.manifest.origin["root"]
     unproven = np.flatnonzero(undecided & ~in_doubt & (lacks_time | has_moved))
     sample = unproven[:: max(len(unproven) // _SAMPLED, 1)]
-    if not _same_files(source, indices[sample], outcomes[sample])[0].all():
+    if any(found.any() for found in _read_and_compare(source, indices, outcomes, sample)):
         in_doubt = undecided
 
     doubted = np.flatnonzero(in_doubt)
-    same, readable = _same_files(source, indices[doubted], outcomes[doubted])
-    differs[doubted[readable & ~same]] = True
-    unreadable = np.zeros(len(store), bool)
-    unreadable[doubted[~readable]] = True
+    has_other_checksum, unreadable = _read_and_compare(source, indices, outcomes, doubted)
+    differs |= has_other_checksum
 
     now.versions[(differs & was_read) | unreadable] = _STALE_VERSION
     stats_by_row.sizes[rows], stats_by_row.versions[rows] = now.sizes, now.versions
@@ -179,19 +179,23 @@ def _indices_in(source: Source, store: Store) -> np.ndarray:
     return indices
 
 
-def _same_files(
-    source: Source, indices: np.ndarray, outcomes: np.ndarray
+def _read_and_compare(
+    source: Source, indices: np.ndarray, outcomes: np.ndarray, positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Read some images. Return which have their recorded checksums, and which could be read."""
-    same, readable = np.zeros((2, len(indices)), bool)
-    checksums = outcomes[:, [INFO_COLUMN["image_bytes"], INFO_COLUMN["image_crc32c"]]]
-    order = np.argsort(indices)  # so that neighbours in an archive are read together
-    contents = track(source.read_many(indices[order].tolist()), "comparing", len(indices))
-    for at, data in zip(order.tolist(), contents, strict=True):
-        if not isinstance(data, OSError):
-            readable[at] = True
-            same[at] = image_checksum(data) == tuple(checksums[at].tolist())
-    return same, readable
+    """Read the images at some positions.
+
+    Returns two bool arrays (n,): which have another checksum now, and which could not be read.
+    """
+    differs, unreadable = np.zeros((2, len(indices)), bool)
+    columns = [INFO_COLUMN["image_bytes"], INFO_COLUMN["image_crc32c"]]
+    positions = positions[np.argsort(indices[positions])]  # an archive's neighbours side by side
+    contents = track(source.read_many(indices[positions].tolist()), "comparing", len(positions))
+    for position, data in zip(positions.tolist(), contents, strict=True):
+        if isinstance(data, OSError):
+            unreadable[position] = True
+        else:
+            differs[position] = image_checksum(data) != tuple(outcomes[position, columns].tolist())
+    return differs, unreadable
 
 
 def _keys(store: Store, chosen: np.ndarray) -> list[str]:
