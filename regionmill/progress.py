@@ -44,6 +44,14 @@ def hide_size_warning() -> None:
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")
 
 
+@contextmanager
+def size_warning_hidden() -> Iterator[None]:
+    """Silence that warning inside this block, and leave the caller's own filters as they were."""
+    with warnings.catch_warnings():
+        hide_size_warning()
+        yield
+
+
 class Progress:
     """A count of finished work, for use in a `with` block.
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from regionmill.errors import RegionmillError
 from regionmill.loader.batches import Sample, transformed
 from regionmill.loader.classes import classes_of
 from regionmill.loader.views import Size, View, Window
+from regionmill.progress import size_warning_hidden
 from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files, images
@@ -68,7 +70,10 @@ class Loader:
         views, transforms = _paired(self.view, self.transform)
         windows = [None if view is None else view(proposals.size) for view in views]
         reduction = min(window.reduction if window else 1 for window in windows)
-        picture = _picture(data, image.record.exif, self.selection.orientation, reduction)
+        # Only where it is needed, since changing the filters makes Python repeat other warnings.
+        is_large = math.prod(proposals.size) > (PIL.Image.MAX_IMAGE_PIXELS or math.inf)
+        with size_warning_hidden() if is_large else nullcontext():
+            picture = _picture(data, image.record.exif, self.selection.orientation, reduction)
 
         regions = None
         if self.partition is not None:  # before any crop, so that all views number them alike

@@ -16,7 +16,7 @@ from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.export_plan import ExportPlan, with_ids, with_unique_names
 from regionmill.pipeline.export_worker import Exported, estimate_bytes, export_shards
 from regionmill.pipeline.schedule import map_tasks
-from regionmill.progress import Progress, is_shown, shown
+from regionmill.progress import Progress, is_shown, shown, size_warning_hidden
 from regionmill.regions.exif import Orientation
 from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.storage import files
@@ -139,7 +139,7 @@ def export(
     ownership.check_output(url, plan.is_folder, _header(plan))
     finished, about_the_others = finished_positions(store, partial, "--partial")
 
-    with shown(progress):
+    with shown(progress), size_warning_hidden():
         if not allow_stale:
             _refuse_stale(plan)
         plan = with_unique_names(with_ids(plan, truth, ids))

@@ -114,3 +114,14 @@ def test_the_export_of_another_folder_with_the_same_names_is_not_replaced(photos
         regionmill.export(other, tmp_path / "out", "yolo")
     same_images = store_from(tmp_path / "again.zarr", open_source(photos))
     regionmill.export(same_images, tmp_path / "out", "yolo")
+
+
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
+def test_a_large_photo_that_was_searched_is_read_without_a_warning(
+    photos, store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 24 * 32 - 1)
+    regionmill.export(store, tmp_path / "crops", "crops", top_k=1)
+    assert len(list((tmp_path / "crops").glob("*.jpg"))) == 6
+    assert regionmill.ProposalDataset(store)[0]["image"].shape == (24, 32, 3)
+    assert len(store[0].crops(photos / "000.png")) == 16
