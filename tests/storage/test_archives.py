@@ -9,7 +9,7 @@ import pytest
 
 from regionmill.errors import RegionmillError
 from regionmill.storage import files
-from regionmill.storage.sources import Classes, open_source, tars
+from regionmill.storage.sources import Classes, open_source, parquet, tars
 from tests.datasets import put, tar_bytes
 from tests.servers import WebServer
 
@@ -322,3 +322,13 @@ def test_parquet_with_a_column_of_names(tmp_path, labels, classes):
     assert contents(source) == {"a.parquet/cat/1.jpg": b"a", "a.parquet/dog/1.jpg": b"b"}
     assert source.classes.labels() == classes
     assert "'more'" in source.passed_over[0]
+
+
+def test_a_shard_goes_on_in_the_row_group_where_the_last_stopped(tmp_path, monkeypatch):
+    path = put(tmp_path / "a.parquet", parquet_bytes({"image": [b"a", b"b", b"c"]}))
+    source, begun, rows_of = open_source(path), [], parquet._rows_of
+    monkeypatch.setattr(parquet, "_rows_of", lambda *args: begun.append(1) or rows_of(*args))
+    assert [*source[:1].read_many(), *source[1:2].read_many()] == [b"a", b"b"]
+    assert len(begun) == 1
+    put(path, parquet_bytes({"image": [b"x", b"y", b"other"]}))
+    assert list(source[2:].read_many()) == [b"other"]

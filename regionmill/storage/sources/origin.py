@@ -156,7 +156,8 @@ class Origin:
             return _read_file(url + self.suffixes[-1], most)
         first, second = _as_span(span)
         if self.kind == "parquet":
-            return parquet.read(url, (first, second))[:most]
+            with parquet.borrowed_reader() as reader:
+                return reader.read(url, (first, second))[:most]
         if self.kind == "tar" and most:
             second = min(second, most)
         [content] = self._read_stretch(url, [(first, second)])
@@ -177,27 +178,22 @@ class Origin:
             If the storage keeps failing.
         """
         places: Any = [None] * len(keys) if spans is None else spans
-        reader = parquet.Reader()
+        if self.kind == "parquet":
+            yield from self._read_rows(keys, places)
+            return
 
         def read_stretch(stretch: range) -> list[bytes | OSError]:
             key, span = keys[stretch[0]], places[stretch[0]]
             try:
-                if self.kind == "parquet":
-                    return [reader.read(self.url(key), _as_span(span))]
                 if len(stretch) == 1:
                     return [self.read(key, span)]
                 return self._read_stretch(self.url(key), [_as_span(places[i]) for i in stretch])
             except OSError as error:
                 return [error] * len(stretch)
 
-        if self.kind == "parquet":  # one thread, since each would decode the same large pages
-            rows = (range(index, index + 1) for index in range(len(keys)))
-            results = map_ahead(read_stretch, rows, 1, _PARQUET_ROWS_AHEAD)
-        else:
-            is_local = len(keys) == 0 or files.is_local(self.url(keys[0]))
-            threads = _LOCAL_THREADS if is_local else _REMOTE_THREADS
-            results = map_ahead(read_stretch, self.stretches(keys, spans), threads)
-        with closing(results):
+        is_local = len(keys) == 0 or files.is_local(self.url(keys[0]))
+        threads = _LOCAL_THREADS if is_local else _REMOTE_THREADS
+        with closing(map_ahead(read_stretch, self.stretches(keys, spans), threads)) as results:
             for contents in results:
                 yield from contents
 
@@ -221,6 +217,20 @@ class Origin:
                 archive, first = url, span
             previous = span
         return list(map(range, starts, [*starts[1:], len(keys)]))
+
+    def _read_rows(
+        self, keys: Sequence[str], spans: Sequence[SpanLike]
+    ) -> Generator[bytes | OSError, None, None]:
+        """Read Parquet ahead in one thread, since each of several would decode the same pages."""
+        with parquet.borrowed_reader() as reader:
+
+            def read_row(index: int) -> bytes | OSError:
+                try:
+                    return reader.read(self.url(keys[index]), _as_span(spans[index]))
+                except OSError as error:
+                    return error
+
+            yield from map_ahead(read_row, range(len(keys)), 1, _PARQUET_ROWS_AHEAD)
 
     def _read_stretch(self, url: str, spans: list[Span]) -> list[bytes | OSError]:
         """Read neighbours in a tar or a zip with one request."""

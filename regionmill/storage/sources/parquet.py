@@ -5,7 +5,6 @@ import json
 import math
 import os
 import posixpath
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -26,8 +25,6 @@ _BINARY_TYPES = ("binary", "large_binary", "binary_view")
 # With a buffer, pyarrow reads a huge row group page by page. A usual one takes one request.
 _BUFFER_BYTES = 16 << 20
 _BATCH_ROWS = 8
-
-_last_read = threading.local()
 
 
 def index(url: str, name: str, passed_over: PassedOver) -> Members:
@@ -65,7 +62,8 @@ class Reader:
     """Reads rows, fastest in their order: a row group can only be decoded from its start."""
 
     def __init__(self) -> None:
-        self._url = ""
+        self.checked_url = ""  # the file that is known not to have changed since it was opened
+        self._identity: tuple[int, str, files.FileInfo] | None = None
         self._file: Any = None
         self._next: Span | None = None  # of the row that `_rows` yields next
         self._rows: Iterator[Any] = iter(())
@@ -74,32 +72,38 @@ class Reader:
         group, row = span
         place, self._next = self._next, None  # after a failure, start afresh
         with _naming_damage(url):
-            if url != self._url:
-                self._file, self._url, place = _open(url), url, None
+            if url != self.checked_url:
+                identity = os.getpid(), url, files.stat(url)
+                if identity != self._identity:
+                    self._file, self._identity, place = _open(url), identity, None
+                self.checked_url = url
             if place is None or place[0] != group or place[1] > row:
                 self._rows, place = _rows_of(url, self._file, group), (group, 0)
             value = next(islice(self._rows, row - place[1], None))
-        self._next = group, row + 1
+        if row + 1 < self._file.metadata.row_group(group).num_rows:
+            self._next = group, row + 1
+        else:
+            self._rows = iter(())  # frees the group's pages
         if not value.is_valid:
             raise OSError(errno.EIO, "its row holds no image bytes")
         return bytes(value.as_py())
 
-    def free_pages(self) -> None:
-        self._next, self._rows = None, iter(())
+
+_idle_readers: list[Reader] = []
 
 
-def read(url: str, span: Span) -> bytes:
-    """Read one row. A thread that stays in one row group keeps its place there."""
-    last = _last_read
-    identity = os.getpid(), url, files.stat(url)
-    if getattr(last, "identity", None) != identity:
-        last.identity, last.reader, last.group = identity, Reader(), None
-    reader: Reader = last.reader
-    content = reader.read(url, span)
-    if last.group != span[0]:  # it may never come back, and the pages can be large
-        reader.free_pages()
-    last.group = span[0]
-    return content
+@contextmanager
+def borrowed_reader() -> Iterator[Reader]:
+    """Lend the reader that was last used, so that a shard goes on where the one before stopped."""
+    try:
+        reader = _idle_readers.pop()
+    except IndexError:
+        reader = Reader()
+    reader.checked_url = ""
+    try:
+        yield reader
+    finally:
+        _idle_readers[:] = [reader]
 
 
 def _open(url: str) -> Any:

@@ -50,7 +50,7 @@ def is_black_and_white(greys: np.ndarray) -> bool:
         return False
     black = np.count_nonzero(greys < _MIN_CONTRAST)
     white = np.count_nonzero(greys > 255 - _MIN_CONTRAST)
-    return 4 * (greys.size - black - white) < min(black, white)
+    return bool(4 * (greys.size - black - white) < min(black, white))
 
 
 def flat_shares(labels: np.ndarray, count: int) -> np.ndarray:
