@@ -77,3 +77,11 @@ def test_masks_may_lie_beside_photos_of_another_format(tmp_path):
 def test_a_file_that_is_no_coco_file_is_named_as_that(tmp_path, name):
     with pytest.raises(RegionmillError, match="a COCO file, or a folder"):
         open_truth(put(tmp_path / name, b"\xff"))
+
+
+@pytest.mark.parametrize("colour", [[255, 255, 255], [255, 0, 0]])
+def test_a_soft_stroke_that_is_flat_nowhere_is_one_object(tmp_path, colour):
+    stroke = np.zeros(SIZE)
+    stroke[10:15, 5:40] = np.array([0.2, 0.7, 1, 0.8, 0.3])[:, None]
+    path = put(tmp_path / "a.png", np.uint8(stroke[:, :, None] * colour))
+    assert np.array_equal(open_truth(path.parent).label(0).load().masks(), [stroke > 0.5])

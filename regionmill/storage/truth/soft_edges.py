@@ -10,6 +10,7 @@ import numpy as np
 SOLID = 0.3  # the least share of an area's pixels that are flat
 _MIN_CONTRAST = 32  # between drawn colours; values that are closer are ids
 _MAX_COLOURS = 64
+_MIN_SOFT_SHARE = 0.02  # of the pixels on edges
 _EDGE_WIDTH = 5  # pixels on each side, within which a blend looks for its two colours
 
 
@@ -25,7 +26,7 @@ def harden(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
     sloped = _on_slope(colours.astype(np.int16)[labels])
     sloped_shares = np.bincount(labels[sloped], minlength=len(colours)) / areas
     candidates = np.flatnonzero((flatness >= 0.1) & (sloped_shares < 0.5))
-    if not 2 <= len(candidates) <= _MAX_COLOURS * 4:
+    if not 1 <= len(candidates) <= _MAX_COLOURS * 4:
         return labels
 
     solid: list[int] = []
@@ -34,13 +35,22 @@ def harden(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
             solid.append(label)
         elif flatness[label] >= SOLID:
             return labels  # two flat areas of nearly one value: these are ids
+    may_be_wide = len(solid) == 2  # between two colours, any blur is plain to see
+    if len(solid) == 1:  # what is drawn is too thin to be flat anywhere
+        from_background = _contrasts(colours, colours[solid])[:, 0]
+        if from_background.max() < _MIN_CONTRAST:
+            return labels
+        solid.append(int(from_background.argmax()))
     contrasts = _contrasts(colours, colours[solid]).min(axis=1)
     blended = (contrasts > 0)[labels]
     # Resampling also leaves faint ripples, which are on no slope and tell nothing.
     distinct = (contrasts >= _MIN_CONTRAST // 2)[labels]
-    if not 2 <= len(solid) <= _MAX_COLOURS or not distinct.any() or sloped[distinct].mean() < 0.5:
+    if len(solid) > _MAX_COLOURS or not distinct.any() or sloped[distinct].mean() < 0.5:
         return labels
-    return _snap(labels, colours, sorted(solid), blended)
+    if blended.sum() < _MIN_SOFT_SHARE * (areas * (1 - flatness)).sum():
+        return labels  # a tiny object that happens to lie between two others
+    hardened, near_share = _snap(labels, colours, sorted(solid), blended)
+    return hardened if may_be_wide or near_share >= 0.9 else labels  # else a photo with flat areas
 
 
 def is_black_and_white(greys: np.ndarray) -> bool:
@@ -84,8 +94,8 @@ def _on_slope(pixels: np.ndarray) -> np.ndarray:
 
 def _snap(
     labels: np.ndarray, colours: np.ndarray, solid: list[int], blended: np.ndarray
-) -> np.ndarray:
-    """The hardened labels, or those given if many pixels are far from any solid colour."""
+) -> tuple[np.ndarray, float]:
+    """The hardened labels, and the share of the blended pixels that lie near a solid colour."""
     import cv2
 
     window = np.ones((2 * _EDGE_WIDTH + 1,) * 2, np.uint8)
@@ -100,8 +110,6 @@ def _snap(
             distances[~near] += 1e4
         choices[distances <= costs] = label
         costs = np.minimum(costs, distances)
-    if len(solid) > 2 and near_any.mean() < 0.9:  # as in a photo with some flat areas
-        return labels
     hardened = labels.copy()
     hardened[blended] = choices
-    return hardened
+    return hardened, float(near_any.mean())
