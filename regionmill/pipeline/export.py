@@ -217,6 +217,7 @@ def _prepare_folder(
 ) -> None:
     """Delete the earlier export, and list the files to come, so that they are known as ours."""
     ownership.clear_folder(plan.out, plan.rows(positions), format.shared_files)
+    files.remove_partial_files(plan.out)  # of an export that was killed
     lines = (row.line(header.orientation) for row in plan.rows(positions))
     index.write(index.location(plan.out, is_folder=True), header, lines)
     for name, data in format.shared_files.items():

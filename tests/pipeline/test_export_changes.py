@@ -125,3 +125,10 @@ def test_a_large_photo_that_was_searched_is_read_without_a_warning(
     assert len(list((tmp_path / "crops").glob("*.jpg"))) == 6
     assert regionmill.ProposalDataset(store)[0]["image"].shape == (24, 32, 3)
     assert len(store[0].crops(photos / "000.png")) == 16
+
+
+def test_the_index_that_a_killed_export_was_writing_is_removed(store, tmp_path):
+    regionmill.export(store, tmp_path / "out", "yolo")
+    (left := tmp_path / "out/.index.jsonl.be94539a847b.partial").write_text("{")
+    regionmill.export(store, tmp_path / "out", "yolo")
+    assert not left.exists()
