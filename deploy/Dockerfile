@@ -11,7 +11,7 @@ COPY regionmill /src/regionmill
 COPY deploy/compile_kernels.py /src/
 COPY deploy/dask.yaml /etc/dask/regionmill.yaml
 
-RUN python -m venv /opt/regionmill && /opt/regionmill/bin/pip install --no-cache-dir "/src[s3]"
+RUN python -m venv /opt/regionmill && /opt/regionmill/bin/pip install --no-cache-dir "/src[heic,parquet,s3]"
 ENV PATH=/opt/regionmill/bin:$PATH
 
 # Numba's cache depends on the sources' exact times, which image layers round to seconds. It also

@@ -11,3 +11,4 @@ for method in ("fast", "gls", "multicue"):
     proposals.rles()
     compacted(proposals.label_map, proposals.bits)
     mask_ious(proposals, [Patch.of(proposals.mask(0))])
+regionmill.propose(data.astronaut(), resolution=1024, objects=True)

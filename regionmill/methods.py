@@ -25,7 +25,7 @@ class Method:
     max_resolution : int
         The highest `resolution` that it searches at.
     options : tuple of str
-        The fields of `Settings` that only this method takes.
+        The fields of `Settings` that its recipe takes. All but `resolution` are its own.
     predicts_iou : bool
         Whether it predicts each proposal's IoU, which picking whole objects also needs.
     """
@@ -48,8 +48,8 @@ class Method:
 
 
 METHODS = {
-    "fast": Method("learned", max_shard_size=256, max_resolution=3072),
-    "deep": Method("learned", max_shard_size=192, max_resolution=3072),
+    "fast": Method("learned", max_shard_size=256, max_resolution=3072, options=("resolution",)),
+    "deep": Method("learned", max_shard_size=192, max_resolution=3072, options=("resolution",)),
     "gls": Method(
         "gls",
         max_shard_size=256,

@@ -15,6 +15,7 @@ from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals, strictly_falling
 from regionmill.settings import SettingKeywords, Settings
 from regionmill.storage.images import ImageLike, Picture, load
+from regionmill.tasks.blas import one_blas_thread
 from regionmill.tasks.recipe import (
     Model,
     Ranked,
@@ -73,7 +74,8 @@ class Proposer:
         drops_some = settings.filters or settings.resolution > DEFAULT_RESOLUTION
         limit = None if drops_some else settings.top_k
         image = stage(working_image)(pixels, settings.resolution, size)
-        ranked = method.module.recipe(image, self.model, limit, stage, **settings.options)
+        with one_blas_thread():
+            ranked = method.module.recipe(image, self.model, limit, stage, **settings.options)
         return stage(finish)(ranked, size, settings)
 
 

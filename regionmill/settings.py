@@ -86,8 +86,8 @@ class Settings(Filters):
                 f"{method.max_resolution} for {self.method}, not {self.resolution!r}"
             )
         for owner, other in METHODS.items():
-            for name in other.options:
-                if owner != self.method and getattr(self, name) != getattr(Settings, name):
+            for name in sorted({*other.options} - {*method.options, "resolution"}):
+                if getattr(self, name) != getattr(Settings, name):
                     raise RegionmillError(f"{name} is a setting of {owner}, not of {self.method}")
         for name in ("min_predicted_iou", "objects"):
             if name in self.filters and not method.predicts_iou:

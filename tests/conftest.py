@@ -1,18 +1,16 @@
 import os
-from pathlib import Path
 
 import pytest
 
+from benchmarks.common import DATA
 from regionmill.methods import METHODS
-
-SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 @pytest.fixture(scope="session")
 def shared_data():
-    if not SHARED_DATA.is_dir():
-        pytest.skip("needs the labelled images in ../shared/data")
-    return SHARED_DATA
+    if not DATA.is_dir():
+        pytest.skip("needs the labelled images in $REGIONMILL_DATA")
+    return DATA
 
 
 @pytest.fixture(params=METHODS)

@@ -76,15 +76,17 @@ def test_without_network_or_copy_the_error_says_what_to_do(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "digest", "array", "shape"),
+    ("file", "digest", "array", "shape"),
     [
         ("fast", "4af38a8e28adcade", "scores", (65663,)),
+        ("fast-v2", "72842505c3c3bce1", "budget", (6,)),
         ("gls", "fae9daaa09ba59f9", "triplets", (1080, 3)),
     ],
 )
-def test_a_model_of_the_first_format_still_opens_and_works(name, digest, array, shape):
-    """Each was trained on six of `scene`'s pictures; `fast` was then pruned to keep it small."""
-    path = Path(__file__).parent / "fixtures" / f"{name}.npz"
+def test_a_model_of_each_format_still_opens_and_works(file, digest, array, shape):
+    """Those of format 1 were trained on `scene`'s pictures. Both of `fast` are pruned for size."""
+    name = file.removesuffix("-v2")
+    path = Path(__file__).parent / "fixtures" / f"{file}.npz"
     model = load_model(name, path)
     assert model.digest.startswith(digest)
     assert model[array].shape == shape

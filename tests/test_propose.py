@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import regionmill
 from regionmill import RegionmillError, propose
@@ -66,6 +67,16 @@ def test_path_picture_array_copy_and_threads_agree(method, tmp_path):
     with ThreadPoolExecutor(3) as threads:
         assert all(p == expected for p in threads.map(lambda x: propose(x, method, 50), inputs))
     assert pickle.loads(pickle.dumps(Proposer.load(Settings(method, 50))))(PHOTO) == expected
+
+
+def test_the_number_of_blas_threads_changes_nothing_and_is_left_as_it_was(method):
+    results = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            before = threadpool_info()
+            results.append(propose(data.coffee(), method))
+            assert threadpool_info()[: len(before)] == before
+    assert results[0] == results[1]
 
 
 def test_fast_is_the_default():

@@ -5,6 +5,7 @@ from dataclasses import fields
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from regionmill.cli.label_options import add_label_options
 from regionmill.errors import RegionmillError
 from regionmill.methods import METHODS
 from regionmill.regions.exif import ORIENTATIONS
@@ -13,6 +14,12 @@ from regionmill.settings import SUPERPIXELS, Settings
 if TYPE_CHECKING:  # it would slow --help
     from regionmill.storage.truth import Labelled
 
+SOURCE_AND_TRUTH: dict[str, Any] = {
+    "nargs": "+",
+    "metavar": ("SOURCE", "TRUTH"),
+    "action": "append",
+    "default": [],
+}
 _FILTER_HELP = {
     "min_area": ("A", "least mask area: pixels, or a share of the image if under 1"),
     "max_area": ("A", "greatest mask area: pixels, or a share of the image if at most 1"),
@@ -90,6 +97,9 @@ def add_labelled(parser: argparse.ArgumentParser) -> None:
     add("--truth", "--masks", metavar="PATH", help="the masks (default: SOURCE's own)")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--images", metavar="DIR", help="the images, if not in SOURCE or in place of it")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--quiet", action="store_true", help="show no progress")
+    add_label_options(parser)
 
 
 def labelled_examples(args: argparse.Namespace, split: str | None = None) -> "Labelled":
@@ -101,22 +111,42 @@ def labelled_examples(args: argparse.Namespace, split: str | None = None) -> "La
     if args.seed < 0:
         raise RegionmillError("--seed must be at least 0")
     source, images = (args.source, args.images) if args.source else (args.images, None)
-    return labelled(source, args.truth, split=split or args.split, images=images)
+    return labelled(
+        source, args.truth, split=split or args.split, images=images, **_label_options(args)
+    )
+
+
+def add_also(parser: Any, about: str) -> None:
+    parser.add_argument("--also", **SOURCE_AND_TRUTH, help=f"{about}; repeatable")
+
+
+def more_examples(
+    args: argparse.Namespace, pairs: list[list[str]], split: str | None = None
+) -> list["Labelled"]:
+    """Open each source, or source and truth, of a flag such as `--also`."""
+    from regionmill.storage.truth import labelled
+
+    if any(len(paths) > 2 for paths in pairs):
+        raise RegionmillError("--also and --val take a source and at most one truth")
+    return [labelled(*paths, split=split, **_label_options(args)) for paths in pairs]
+
+
+def _label_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that say how to read labels, as keywords for `labelled`."""
+    return {"keep_crowds": args.keep_crowds, "truth_orientation": args.truth_orientation}
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
     """Add the flags of a training that fits to a sample of the images."""
     add = parser.add_argument
     add("--most-images", type=int, default=200, metavar="N", help="to sample (default: 200)")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--quiet", action="store_true", help="show no progress")
 
 
 def sampling(args: argparse.Namespace) -> dict[str, Any]:
     """Those flags, checked, as keywords for `train`."""
-    if args.most_images < 1 or args.seed < 0:
-        raise RegionmillError("--most-images must be at least 1, and --seed at least 0")
-    return {"most_images": args.most_images, "seed": args.seed, "progress": not args.quiet}
+    if args.most_images < 1:
+        raise RegionmillError("--most-images must be at least 1")
+    return {"most_images": args.most_images, "seed": args.seed}
 
 
 def given(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,70 +1,116 @@
-"""Train the networks of fast or deep, from the shipped weights or from scratch.
+"""Train the networks of fast or deep, from the shipped model or from timm's backbone.
 
 regionmill train fast photos/ --truth masks/ --out mine.npz
 regionmill train deep VOC2012 --split train --val-split val --out mine.npz
 
 Needs PyTorch, from the `train` extra. Without --val or --val-split, a tenth of SOURCE is held out.
+If it is interrupted, the same command goes on from the checkpoints in MODEL.checkpoints.
 """
 
 import argparse
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from regionmill.cli.options import add_labelled, labelled_examples
+from regionmill.cli.options import (
+    SOURCE_AND_TRUTH,
+    add_also,
+    add_labelled,
+    labelled_examples,
+    more_examples,
+)
 from regionmill.errors import RegionmillError
+
+if TYPE_CHECKING:  # they would slow --help
+    from regionmill.storage.truth import Labelled
+    from regionmill.training.learned.plan import Plan
+
+FINE_TUNING_EFFORT, FINE_TUNING_KEEP = 0.1, 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_labelled(parser)
-    add = parser.add_argument
-    paths: dict[str, Any] = {"nargs": "+", "metavar": ("SOURCE", "TRUTH")}
-    add("--also", **paths, action="append", default=[], help="more labelled images; repeatable")
+    data = parser.add_argument_group("more data")
+    add_also(data, "more labelled images")
+    add = data.add_argument
+    classes: dict[str, Any] = {"nargs": "+", "metavar": "CLASS", "default": []}
+    add("--regions", **classes, help="classes that are regions but no objects, such as sky")
+    add("--parts", **classes, help="classes that are parts of other masks")
     add("--bsds", metavar="DIR", help="BSDS partitions, which teach regions that are no objects")
     add("--bsds-count", type=int, metavar="N", help="use only the first N of those")
-    add("--val", **paths, help="labelled images to report recall on")
+    add("--val", **SOURCE_AND_TRUTH, help="labelled images to report recall on; repeatable")
     add("--val-split", metavar="S", help="the VOC split to report recall on")
-    start = parser.add_mutually_exclusive_group().add_argument
-    start("--from-scratch", action="store_true", help="instead of from the shipped weights")
-    start("--start", metavar="MODEL", help="start from this model instead of the shipped one")
-    add("--contours", metavar="MODEL", help="keep this fast model's contour network")
-    add(
-        "--effort", type=float, help="1 made the shipped models (default: 1 from scratch, else 0.1)"
+
+    group = parser.add_argument_group("where to start")
+    either = group.add_mutually_exclusive_group().add_argument
+    either(
+        "--from-scratch", action="store_true", help="from timm's backbone, not the shipped model"
     )
+    either("--start", metavar="MODEL", help="from this model; deep can start from one of fast")
+    add = group.add_argument
+    add(
+        "--image-weights", metavar="FILE", help="from scratch: a copy of the backbone, or a network"
+    )
+    add("--contours", metavar="MODEL", help="keep this model's image network as it is")
+    add("--keep", type=float, help="0 to 1: how close to stay to the starting model (default: 0.5)")
     add("--backbone", metavar="DIR", help="deep: a copy of facebook/dinov2-small, for no download")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--quiet", action="store_true", help="show no progress")
+
+    add = parser.add_argument_group("how to run").add_argument
+    add("--effort", type=float, help="scales every phase (default: 1 from scratch, else 0.1)")
+    add("--image-steps", type=int, metavar="N", help="the image network's steps, whatever --effort")
+    add(
+        "--device", default="cpu", help="where PyTorch learns: cpu (the default), cuda, cuda:1, ..."
+    )
+    add("--workers", type=int, default=0, metavar="N", help="more processes, to prepare examples")
 
 
 def main(args: argparse.Namespace) -> int:
     if not find_spec("torch"):
         raise RegionmillError(f'train {args.method} needs PyTorch: pip install ".[train]"')
-    effort = args.effort if args.effort is not None else 1 if args.from_scratch else 0.1
-    if not 0 < effort <= 100 or args.seed < 0:
-        raise RegionmillError("--effort must be above 0 and at most 100, and --seed at least 0")
-    if any(len(paths) > 2 for paths in (*args.also, args.val or ())):
-        raise RegionmillError("--also and --val take a source and at most one truth")
+    from regionmill.training.learned.run import Data, run_training
 
-    from regionmill.models import load_model, save_model
-    from regionmill.storage.bsds import read_bsds
-    from regionmill.storage.truth import labelled
-    from regionmill.training.learned.lessons import Lesson, lessons_of
-    from regionmill.training.learned.train import Plan, train
-    from regionmill.training.learned.validation import held_out, recall_report
+    plan = _plan(args)
+    training, validation = _labelled_sets(args)
+    data = Data(training, validation, args.regions, args.parts, args.bsds, args.bsds_count)
+    for line in run_training(data, plan, args.out):
+        print(line, flush=True)
+    print(f"Wrote {args.out}. Use it with: --method {args.method} --model {args.out}")
+    return 0
+
+
+def _plan(args: argparse.Namespace) -> "Plan":
+    from regionmill.training.learned.plan import Plan, trainable_model
+
+    if args.from_scratch and args.keep:
+        raise RegionmillError("--keep needs a starting model, and --from-scratch has none")
+    if args.image_weights and not args.from_scratch:
+        raise RegionmillError("--image-weights goes with --from-scratch")
+    effort, keep = (1, 0) if args.from_scratch else (FINE_TUNING_EFFORT, FINE_TUNING_KEEP)
+    return Plan(
+        method=args.method,
+        start=None if args.from_scratch else trainable_model(args.method, args.start),
+        keep=keep if args.keep is None else args.keep,
+        contours=trainable_model("deep", args.contours) if args.contours else None,
+        image_weights=args.image_weights,
+        effort=effort if args.effort is None else args.effort,
+        image_steps=args.image_steps,
+        seed=args.seed,
+        backbone=args.backbone,
+        device=args.device,
+        workers=args.workers,
+    )
+
+
+def _labelled_sets(args: argparse.Namespace) -> tuple[list["Labelled"], dict[str, "Labelled"]]:
+    """Return the sets to train on, and those to validate on by name."""
+    from regionmill.training.learned.validation import held_out
 
     examples = labelled_examples(args)
     if args.val:
-        val = labelled(*args.val, split=args.val_split)
+        names = [paths[0] for paths in args.val]
+        validation = dict(zip(names, more_examples(args, args.val, args.val_split), strict=True))
     elif args.val_split:
-        val = labelled(args.source, args.truth, split=args.val_split, images=args.images)
+        validation = {args.val_split: labelled_examples(args, args.val_split)}
     else:
-        examples, val = held_out(examples, args.seed)
-    start = None if args.from_scratch else load_model(args.method, args.start)
-    contours = load_model("fast", args.contours) if args.contours else start
-    lessons = lessons_of([examples, *(labelled(*paths) for paths in args.also)], args.seed)
-    if args.bsds:
-        lessons += map(Lesson.from_regions, read_bsds(args.bsds, slice(args.bsds_count)))
-    model = train(lessons, Plan(args.method, start, contours, effort, args.seed, args.backbone))
-    save_model(model, args.out)
-    print(recall_report(args.method, args.out, args.backbone, val))
-    print(f"Wrote {args.out}. Use it with: --method {args.method} --model {args.out}")
-    return 0
+        examples, held = held_out(examples, args.seed)
+        validation = {"held out": held}
+    return [examples, *more_examples(args, args.also)], validation

@@ -6,22 +6,21 @@ regionmill train multicue VOC2012 --split train --out mine.npz
 
 import argparse
 
-from regionmill.cli.options import add_labelled, add_sampling, labelled_examples, sampling
-from regionmill.errors import RegionmillError
+from regionmill.cli.options import (
+    add_also,
+    add_labelled,
+    add_sampling,
+    labelled_examples,
+    more_examples,
+    sampling,
+)
 
 BSDS_IMAGES = 150
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_labelled(parser)
-    parser.add_argument(
-        "--also",
-        nargs="+",
-        metavar=("SOURCE", "TRUTH"),
-        action="append",
-        default=[],
-        help="more labelled images, for the detectors and the scorer; repeatable",
-    )
+    add_also(parser, "more labelled images, for the detectors and the scorer")
     contours = parser.add_mutually_exclusive_group().add_argument
     contours("--from-scratch", action="store_true", help="fit the contour detector too")
     contours("--bsds", metavar="DIR", help=f"fit it to the first {BSDS_IMAGES} images of BSDS500")
@@ -31,16 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from regionmill.models import save_model
     from regionmill.storage.bsds import read_bsds
-    from regionmill.storage.truth import labelled
     from regionmill.tasks.multicue.energy import TERMS
     from regionmill.training.multicue.train import train
 
     options = sampling(args)
-    if any(len(paths) > 2 for paths in args.also):
-        raise RegionmillError("--also takes a source and at most one truth")
     model = train(
         labelled_examples(args),
-        also=[labelled(*paths) for paths in args.also],
+        also=more_examples(args, args.also),
         partitions=read_bsds(args.bsds, slice(BSDS_IMAGES)) if args.bsds else (),
         from_scratch=args.from_scratch,
         most_images=options["most_images"],

@@ -21,7 +21,17 @@ def shipped(method: str) -> Path:
 
 def load_model(method: str, path: str | os.PathLike[str] | None = None) -> Model:
     """Read a model of `method`: the shipped one, or that at `path`."""
-    path = shipped(method) if path is None else Path(path)
+    path = shipped(method) if path is None else path
+    model = read_model(path)
+    if model.method != method:
+        raise RegionmillError(
+            f"{path}: this is a model for the method {model.method}, not for {method}"
+        )
+    return model
+
+
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """Read a model of any method and released format. Raises `RegionmillError` for damage."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_MODEL_BYTES:
@@ -35,9 +45,7 @@ def load_model(method: str, path: str | os.PathLike[str] | None = None) -> Model
         raise RegionmillError(f"{path}: damaged, or not a regionmill model ({error})") from None
     if version not in range(1, FORMAT + 1):
         raise RegionmillError(f"{path}: model format {version} needs a newer regionmill")
-    if kind != method:
-        raise RegionmillError(f"{path}: this is a model for the method {kind}, not for {method}")
-    model = Model(method, arrays)
+    model = Model(kind, arrays)
     if model.digest != digest:
         raise RegionmillError(f"{path}: damaged: its arrays do not match its checksum")
     return model

@@ -8,18 +8,19 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from regionmill.errors import RegionmillError
+from regionmill.models.hub import WEIGHTS, download_weights
 from regionmill.tasks.learned.patches import LAYERS, PATCH, WIDTH
 from regionmill.tasks.recipe import Model
 
 REPOSITORY = "facebook/dinov2-small"
-WEIGHTS = "model.safetensors"
 DIGEST = "9e7666a979a9a7b9fcfc4b5831ded01b3ecde471a94f86cf07fc7264c0516c78"
 HEADS = 6
 
 
 def with_backbone(model: Model, folder: str | None = None) -> Model:
     """`model` with the backbone's graph and position table added to its arrays."""
-    path = _download() if folder is None else Path(folder, WEIGHTS)
+    advice = "name its folder with --backbone; or use the method fast"
+    path = download_weights(REPOSITORY, advice) if folder is None else Path(folder, WEIGHTS)
     try:
         weights = load_file(path)
     except (OSError, SafetensorError) as error:
@@ -34,21 +35,6 @@ def with_backbone(model: Model, folder: str | None = None) -> Model:
         "backbone_positions": table.reshape(side, side, WIDTH),
     }
     return Model(model.method, {**model.arrays, **added})
-
-
-def _download() -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    if isinstance(cached := try_to_load_from_cache(REPOSITORY, WEIGHTS), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(REPOSITORY, WEIGHTS))
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise RegionmillError(
-            f"deep needs {REPOSITORY}, which is not on this machine and could not be downloaded "
-            f"({type(error).__name__}). Copy {WEIGHTS} from https://huggingface.co/{REPOSITORY} "
-            "into a folder and name it with --backbone, or use the method fast."
-        ) from None
 
 
 def _onnx_graph(weights: dict[str, np.ndarray]) -> bytes:

@@ -29,9 +29,10 @@ class Adjacency:
         Also returns each old edge's new edge, or -1 inside a group, for `pool`.
         """
         count = int(groups.max()) + 1
-        edges, homes = _number_pairs(groups[self.edges].astype(np.int32), count)
+        edges, edge_numbers = _number_pairs(groups[self.edges].astype(np.int32), count)
         areas, border = pool(groups, self.areas, count), pool(groups, self.border, count)
-        return Adjacency(areas, edges, pool(homes, self.lengths, len(edges)), border), homes
+        lengths = pool(edge_numbers, self.lengths, len(edges))
+        return Adjacency(areas, edges, lengths, border), edge_numbers
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,11 @@ def adjacency(labels: np.ndarray) -> tuple[Adjacency, Cracks]:
     """The graph of an int32 label map, and where its edges run."""
     count = int(labels.max()) + 1
     pixels, areas = _cracks(labels, count)
-    edges, homes = _number_pairs(labels.ravel().take(pixels), count)
-    lengths = np.bincount(homes, minlength=len(edges)).astype(np.float32)
+    edges, edge_numbers = _number_pairs(labels.ravel().take(pixels), count)
+    lengths = np.bincount(edge_numbers, minlength=len(edges)).astype(np.float32)
     sides = labels[0], labels[-1], labels[:, 0], labels[:, -1]
     border = np.stack([np.bincount(side, minlength=count) for side in sides], axis=1)
-    return Adjacency(areas, edges, lengths, border.astype(np.float32)), Cracks(pixels, homes)
+    return Adjacency(areas, edges, lengths, border.astype(np.float32)), Cracks(pixels, edge_numbers)
 
 
 def pool(
@@ -132,7 +133,7 @@ def _number_pairs(pairs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
     latest = np.full(count, -1, np.int32)  # each node heads a linked list of its edges
     earlier = np.empty(len(pairs), np.int32)
     edges = np.empty((len(pairs), 2), np.int32)
-    homes = np.full(len(pairs), -1, np.int32)
+    edge_numbers = np.full(len(pairs), -1, np.int32)
     found = 0
     for index in range(len(pairs)):
         low, high = min(pairs[index, 0], pairs[index, 1]), max(pairs[index, 0], pairs[index, 1])
@@ -146,5 +147,5 @@ def _number_pairs(pairs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
             edges[edge, 0], edges[edge, 1] = low, high
             earlier[edge], latest[high] = latest[high], edge
             found += 1
-        homes[index] = edge
-    return edges[:found].copy(), homes
+        edge_numbers[index] = edge
+    return edges[:found].copy(), edge_numbers

@@ -9,19 +9,50 @@ SKETCH_BITS = 2048
 
 
 def diverse_order(
-    bits: np.ndarray, areas: np.ndarray, scores: np.ndarray, limit: int | None = None
+    bits: np.ndarray,
+    areas: np.ndarray,
+    scores: np.ndarray,
+    limit: int | None = None,
+    squared: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pick regions greedily by score times one minus the squared IoU with those already picked.
+    """Pick regions greedily by score times one minus their greatest IoU with an earlier pick.
 
+    With `squared`, it is the IoU's square, which makes a moderate overlap cost little.
     `areas` are the superpixels'. Returns the first `limit` picks and their discounted scores,
-    which never rise; a smaller `limit` gives a prefix. Overlaps are approximate: each superpixel
-    is a run of bits in proportion to its area, so that an intersection is a population count.
+    which never rise; a smaller `limit` gives a prefix.
     """
-    spare = max(SKETCH_BITS - len(areas), 0)
-    widths = 1 + (areas * (spare / areas.sum(dtype=np.float64))).astype(np.int64)
-    sketches = _sketch(as_words(bits), np.concatenate([[0], np.cumsum(widths)]))
     limit = len(bits) if limit is None else min(limit, len(bits))
-    return _pick(sketches, np.maximum(scores, 0).astype(np.float32), limit)
+    return _pick(sketch(bits, areas), np.maximum(scores, 0).astype(np.float32), limit, squared)
+
+
+def sketch(bits: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Return rows of uint64 in which an approximate intersection is a population count.
+
+    Each superpixel is a run of bits, of at least one and longer with its area.
+    """
+    spare = max(SKETCH_BITS - 1 - len(areas), min(2 * len(areas) // 3, 2 * SKETCH_BITS))
+    widths = 1 + (areas * (spare / areas.sum(dtype=np.float64))).astype(np.int64)
+    return _sketch(as_words(bits), np.concatenate([[0], np.cumsum(widths)]))
+
+
+@kernel
+def shared_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the intersections of two sets of sketches, float32 (len(first), len(second))."""
+    columns = np.ascontiguousarray(second.T)  # so that the inner loop runs over `second`
+    shared, counts = (
+        np.empty((len(first), len(second)), np.float32),
+        np.empty(len(second), np.int64),
+    )
+    for row in range(len(first)):
+        counts[:] = 0
+        for column in range(len(columns)):
+            word = first[row, column]
+            if word:
+                for other in range(len(second)):
+                    counts[other] += popcount(word & columns[column, other])
+        for other in range(len(second)):
+            shared[row, other] = counts[other]
+    return shared
 
 
 @kernel
@@ -50,7 +81,9 @@ def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 @kernel(fastmath={"nnan", "ninf", "nsz", "reassoc"})
-def _pick(sketches: np.ndarray, scores: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+def _pick(
+    sketches: np.ndarray, scores: np.ndarray, limit: int, squared: bool
+) -> tuple[np.ndarray, np.ndarray]:
     count, width = sketches.shape
     sizes = np.zeros(count, np.int32)
     for row in range(count):
@@ -93,7 +126,8 @@ def _pick(sketches: np.ndarray, scores: np.ndarray, limit: int) -> tuple[np.ndar
                 iou = both / (np.float32(sizes[best] + other_sizes[pick]) - both)
                 most = iou if iou > most else most
             overlaps[best], compared[best] = most, done
-            values[best] = min(values[best], scores[best] * max(0, 1 - most * most))
+            discount = most * most if squared else most
+            values[best] = min(values[best], scores[best] * max(0, 1 - discount))
         slot = (count + best) >> 1
         while slot:
             leaders[slot] = _better(leaders, values, slot)

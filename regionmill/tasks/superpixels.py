@@ -31,12 +31,16 @@ def felzenszwalb(
     min_area: int,
     most: int = 2000,
     barriers: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    flat: float = 0,
 ) -> np.ndarray:
     """Graph-based segmentation (Felzenszwalb and Huttenlocher, 2004) of smoothed (c, h, w) planes.
 
     A larger `k`, in the planes' units, gives larger superpixels. `min_area` grows as far as is
     needed to leave at most `most`, which bounds every later stage's time on noise and texture.
     `barriers` (h, w) are added to the distances of each pixel from its neighbours.
+    `weights` (h, w) are what each pixel counts for in an area, so heavy parts are cut more finely.
+    Blocks of 2x2 pixels whose distances are all under `flat` start as one, which saves time.
     """
     distances = _pixel_distances(planes)
     if barriers is not None:
@@ -45,7 +49,8 @@ def felzenszwalb(
         distances[1, :-1] += steps[:-1] + steps[1:]
         for inner in (distances[0, :, :-1], distances[1, :-1]):
             np.minimum(inner, _LEVELS - 2, out=inner)
-    return _join(distances, k * _STEPS, min_area, most)
+    areas = np.ones(planes[0].size, np.float32) if weights is None else weights.flatten()
+    return _join(distances, areas, k * _STEPS, min_area, most, int(flat * _STEPS))
 
 
 def slic(lab: np.ndarray, size: float, compactness: float = 10, iterations: int = 4) -> np.ndarray:
@@ -60,7 +65,8 @@ def slic(lab: np.ndarray, size: float, compactness: float = 10, iterations: int 
     distances += 1
     distances[0, :, :-1] *= clusters[:, :-1] != clusters[:, 1:]
     distances[1, :-1] *= clusters[:-1] != clusters[1:]
-    return _join(distances, 0.0, int(size * size / 4), np.iinfo(np.uint16).max)
+    areas = np.ones(clusters.size, np.float32)
+    return _join(distances, areas, 0.0, int(size * size / 4), np.iinfo(np.uint16).max, 0)
 
 
 def intersect(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -108,29 +114,62 @@ def _rising_order(distances: np.ndarray) -> np.ndarray:
     """Counting sort of the pixel pairs, each given as 2 * pixel + (1 if it leads down)."""
     starts = np.zeros(_LEVELS + 3, np.uint32)
     for distance in distances.ravel():
-        starts[distance + 1] += 1
+        if distance < _LEVELS:
+            starts[distance + 1] += 1
     for level in range(_LEVELS + 2):
         starts[level + 1] += starts[level]
-    real = starts[_LEVELS]
-    order = np.empty(distances.size, np.uint32)
+    order = np.empty(starts[_LEVELS], np.uint32)
     for pixel in range(distances.shape[1]):
         for down in range(2):
-            order[starts[distances[down, pixel]]] = 2 * pixel + down
-            starts[distances[down, pixel]] += 1
-    return order[:real]
+            distance = distances[down, pixel]
+            if distance < _LEVELS:
+                order[starts[distance]] = 2 * pixel + down
+                starts[distance] += 1
+    return order
 
 
 @kernel
-def _join(distances: np.ndarray, k: float, min_area: int, most: int) -> np.ndarray:
+def _join_flat_blocks(
+    distances: np.ndarray, flat: int, parents: np.ndarray, areas: np.ndarray, limits: np.ndarray
+) -> int:
+    """Join each flat 2x2 block, drop the pairs that it makes needless, and count the joins."""
+    _, height, width = distances.shape
+    right, down = distances[0], distances[1]
+    joins = 0
+    for y in range(0, height - 1, 2):
+        for x in range(0, width - 1, 2):
+            contrast = max(right[y, x], right[y + 1, x], down[y, x], down[y, x + 1])
+            if contrast >= flat:
+                continue
+            corner = y * width + x
+            for pixel in (corner + 1, corner + width, corner + width + 1):
+                parents[pixel] = corner
+                areas[corner] += areas[pixel]
+            limits[corner] = contrast + limits[corner] / areas[corner]
+            joins += 3
+            right[y, x] = right[y + 1, x] = down[y, x] = down[y, x + 1] = _LEVELS
+            # Between two such blocks, one pair of pixels says as much as two.
+            if x and parents[corner - 1] != corner - 1:
+                right[y + 1, x - 1] = _LEVELS
+            if y and parents[corner - width] != corner - width:
+                down[y - 1, x + 1] = _LEVELS
+    return joins
+
+
+@kernel
+def _join(
+    distances: np.ndarray, areas: np.ndarray, k: float, min_area: int, most: int, flat: int
+) -> np.ndarray:
     _, height, width = distances.shape
     count = height * width
-    flat = distances.reshape(2, count)
-    order = _rising_order(flat)
     parents = np.empty(count, np.uint32)
     for pixel in range(count):
         parents[pixel] = pixel
-    areas = np.full(count, 1, np.int32)
     limits = np.full(count, k, np.float32)
+    if flat:
+        count -= _join_flat_blocks(distances, flat, parents, areas, limits)
+    by_pixel = distances.reshape(2, len(parents))
+    order = _rising_order(by_pixel)
     by_contrast = True
     while True:  # one pass by contrast, then passes by area, each over the pairs still apart
         apart = 0
@@ -140,7 +179,7 @@ def _join(distances: np.ndarray, k: float, min_area: int, most: int) -> np.ndarr
             b = _root(parents, np.uint32(here + 1 + down * (width - 1)))
             if a == b:
                 continue
-            distance = np.float32(flat[down, here])
+            distance = np.float32(by_pixel[down, here])
             if by_contrast:
                 joins = distance <= min(limits[a], limits[b])
             else:
@@ -149,7 +188,7 @@ def _join(distances: np.ndarray, k: float, min_area: int, most: int) -> np.ndarr
                 a, b = (a, b) if areas[a] >= areas[b] else (b, a)
                 parents[b] = a
                 areas[a] += areas[b]
-                limits[a] = distance + np.float32(k) / np.float32(areas[a])
+                limits[a] = distance + np.float32(k) / areas[a]
                 count -= 1
             else:
                 order[apart] = pair

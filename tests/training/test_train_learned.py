@@ -1,5 +1,7 @@
 """Training of `fast` and `deep`, and that the shipped graphs are their PyTorch definitions."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from skimage import data
@@ -15,16 +17,46 @@ from tests.helpers import scene
 
 torch = pytest.importorskip("torch")
 learned = pytest.mark.parametrize("method", ["fast", "deep"], indirect=True)
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def train(*arguments):
     return main(["train", *map(str, arguments)])
 
 
+@pytest.fixture
+def photos(tmp_path):
+    """The arguments that name six labelled scenes."""
+    for index in range(6):
+        pixels, instances = scene(index)
+        put(tmp_path / f"images/{index}.png", pixels)
+        put(tmp_path / f"masks/{index}.png", instances)
+    return tmp_path / "images", "--truth", tmp_path / "masks"
+
+
+@pytest.fixture(autouse=True)
+def brief_calibration(monkeypatch):
+    monkeypatch.setattr("regionmill.training.learned.train.CALIBRATION_VIEWS", 3)
+
+
+def shipped_image_weights(path, backbone_only=False):
+    from safetensors.numpy import save_file
+
+    arrays = load_model("fast").arrays
+    prefixes = ("image/stem", "image/blocks") if backbone_only else "image/"
+    weights = {k.removeprefix("image/"): v for k, v in arrays.items() if k.startswith(prefixes)}
+    if backbone_only:  # as timm names them
+        weights = {
+            k.replace("stem.0", "conv_stem").replace("stem.1", "bn1"): v for k, v in weights.items()
+        }
+    save_file(weights, path)
+    return "--from-scratch", "--image-weights", path
+
+
 @learned
 @pytest.mark.parametrize("size", [(200, 300), (30, 20)])
 def test_each_onnx_graph_gives_what_its_definition_gives(method, size, monkeypatch):
-    from regionmill.training.learned import contour_net, graph_nets, onnx_export
+    from regionmill.training.learned import graph_networks, image_network, onnx_export
 
     calls, session = {}, networks._session
 
@@ -34,60 +66,146 @@ def test_each_onnx_graph_gives_what_its_definition_gives(method, size, monkeypat
             self.get_inputs = self.session.get_inputs
 
         def run(self, _, feed):
-            calls[self.name] = list(feed.values()), self.session.run(None, feed)
+            calls[self.name] = feed, self.session.run(None, feed)
             return calls[self.name][1]
 
     monkeypatch.setattr(networks, "_session", Recorder)
     proposer = Proposer.load(Settings(method))
     proposer(data.chelsea()[: size[0], : size[1]])
-    widths = {name: [array.shape[-1] for array in inputs] for name, (inputs, _) in calls.items()}
+    widths = {name: {k: v.shape[-1] for k, v in feed.items()} for name, (feed, _) in calls.items()}
     definitions = {
-        "contours": contour_net.ContourNet(),
-        "graph": graph_nets.GraphNet(*widths["graph"][:3]),
-        "masks": graph_nets.MaskNet(*widths["masks"][-2:]),
-        "scores": graph_nets.ScoreNet(*widths["scores"]),
+        "image": image_network.ImageNetwork(),
+        "graph": graph_networks.GraphNetwork(widths["graph"]),
+        "masks": graph_networks.MaskNetwork(widths["masks"]),
+        "scores": graph_networks.ScoreNetwork(widths["scores"]),
     }
     for name, network in definitions.items():
         onnx_export.restore(name, network, proposer.model)
-        inputs, outputs = calls[name]
+        feed, outputs = calls[name]
         with torch.no_grad():
-            expected = network.eval()(*map(torch.from_numpy, inputs))
+            expected = network.eval()(*map(torch.from_numpy, feed.values()))
         expected = expected if isinstance(expected, tuple) else [expected]
         for output, wanted in zip(outputs, expected, strict=True):
-            np.testing.assert_allclose(output, wanted, rtol=1e-3, atol=5e-3, err_msg=name)
+            if name == "image":  # whose graph works in 8 bits
+                assert np.linalg.norm(output - wanted.numpy()) < 0.4 * np.linalg.norm(wanted)
+            else:
+                np.testing.assert_allclose(output, wanted, rtol=1e-3, atol=5e-3, err_msg=name)
 
 
-def test_training_from_scratch_learns_and_is_repeatable(tmp_path, capsys):
-    for index in range(6):
-        pixels, instances = scene(index)
-        put(tmp_path / f"images/{index}.png", pixels)
-        put(tmp_path / f"masks/{index}.png", instances)
-    data = "fast", tmp_path / "images", "--truth", tmp_path / "masks", "--from-scratch"
-    for name, effort in (("a", 0.0003), ("b", 0.0003), ("longer", 0.006)):
-        assert train(*data, "--effort", effort, "--out", tmp_path / name) == 0
-    assert "2 objects in 1 image" in capsys.readouterr().out
-    assert load_model("fast", tmp_path / "a").digest == load_model("fast", tmp_path / "b").digest
+def test_new_graph_networks_learn(tmp_path, photos, capsys):
+    start = shipped_image_weights(tmp_path / "image.safetensors")
+    out = tmp_path / "mine.npz"
+    assert train("fast", *photos, *start, "--image-steps", 0, "--effort", 0.008, "--out", out) == 0
+    assert "After  (held out, 1 unseen" in capsys.readouterr().out
+    assert not Path(f"{out}.checkpoints").exists()
     pixels, instances = scene(99)
-    masks = propose(pixels, top_k=10, model=tmp_path / "longer").masks()
+    masks = propose(pixels, top_k=10, model=out).masks()
     for truth in (instances == 1, instances == 2):
         assert max((mask & truth).sum() / (mask | truth).sum() for mask in masks) > 0.8
 
 
+def test_an_interrupted_training_resumes_to_the_same_model(tmp_path, photos, monkeypatch):
+    from regionmill.training.learned import fitting
+
+    start = shipped_image_weights(tmp_path / "timm.safetensors", backbone_only=True)
+    arguments = "fast", *photos, *start, "--image-steps", 2, "--effort", 0.0001, "--out"
+    assert train(*arguments, tmp_path / "whole.npz") == 0
+
+    saves, save = [], fitting._save
+
+    def save_and_stop(path, network, optimiser, steps):
+        save(path, network, optimiser, steps)
+        saves.append((path.stem, steps))
+        if saves[-1] in [("image", 1), ("graph", 2), ("scores", 3)]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(fitting, "_save", save_and_stop)
+    assert [train(*arguments, tmp_path / "resumed.npz") for _ in range(4)] == [130, 130, 130, 0]
+    assert len(saves) == len(set(saves))  # no step was taken twice
+    whole, resumed = (load_model("fast", tmp_path / f"{name}.npz") for name in ("whole", "resumed"))
+    assert whole.digest == resumed.digest
+
+
 @learned
-def test_training_goes_on_from_the_shipped_weights(tmp_path, method):
+def test_fine_tuning_stays_near_the_shipped_model_and_reports_both(tmp_path, method, capsys):
     voc, out = write_voc(tmp_path / "voc"), tmp_path / "mine.npz"
-    assert train(method, voc, "--split", "val", "--effort", 0.001, "--out", out) == 0
+    arguments = "--split", "val", "--effort", 0.0001, "--image-steps", 1, "--workers", 1
+    assert train(method, voc, *arguments, "--out", out) == 0
+    before, after, _ = capsys.readouterr().out.splitlines()
+    assert before.startswith("Before") and after.startswith("After") and "mask ABO" in after
     shipped, mine = load_model(method), load_model(method, out)
     assert mine.arrays.keys() == shipped.arrays.keys()
-    moved = {k: np.abs(mine[k] - shipped[k]).max() for k in mine.arrays if "/" in k}
-    assert max(step for name, step in moved.items() if name.startswith("contours/")) == 0
-    assert 0 < max(step for name, step in moved.items() if name.startswith("graph/")) < 0.05
+    for network in ("image/", "graph/", "masks/", "scores/"):
+        moved = [np.abs(mine[k] - shipped[k]).max() for k in mine.arrays if k.startswith(network)]
+        assert 0 < max(moved) < 0.05
     assert len(propose(scene()[0], method, model=out)) > 10
 
 
-def test_bad_arguments_are_refused_before_training(tmp_path, capsys):
-    voc = write_voc(tmp_path / "voc", count=2)
-    for extra, cause in ((["--effort", "0"], "--effort must"), ([], "two labelled images")):
-        assert train("fast", voc, "--split", "val", "--out", tmp_path / "m.npz", *extra) == 2
-        assert cause in capsys.readouterr().err
+def test_no_training_image_is_validated_on_under_any_name(tmp_path, photos, capsys):
+    from regionmill.storage.truth import labelled
+    from regionmill.training.learned.validation import unseen
+
+    for name, seed in (("copy", 3), ("new", 50)):
+        pixels, instances = scene(seed)
+        put(tmp_path / f"val/{name}.png", pixels)
+        put(tmp_path / f"val_masks/{name}.png", instances)
+    validation = labelled(tmp_path / "val", tmp_path / "val_masks")
+    assert [example.key for example in unseen(validation, [labelled(*photos[::2])])] == ["new.png"]
+    assert train("fast", *photos, "--val", *photos[::2], "--out", tmp_path / "m.npz") == 2
+    assert "also a training image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (["--effort", "0"], "--effort must"),
+        (["--keep", "1"], "--keep must"),
+        (["--device", "cuda:99"], "--device cuda:99 cannot be used"),
+        (["--val-split", "val"], "split"),
+        (["--start", FIXTURES / "fast.npz"], "cannot be trained further"),
+        (["--from-scratch", "--image-weights", __file__], "cannot read the image network's"),
+        (["--regions", "skye"], "no mask has the class 'skye'"),
+    ],
+)
+def test_bad_arguments_are_refused_before_training(tmp_path, photos, capsys, extra, cause):
+    assert train("fast", *photos, "--out", tmp_path / "m.npz", *extra) == 2
+    assert cause in capsys.readouterr().err
     assert not (tmp_path / "m.npz").exists()
+
+
+def test_one_image_is_too_few(tmp_path, capsys):
+    voc = write_voc(tmp_path / "voc", count=2)
+    assert train("fast", voc, "--split", "val", "--out", tmp_path / "m.npz") == 2
+    assert "two labelled images" in capsys.readouterr().err
+
+
+def test_masks_that_would_hide_a_whole_become_its_parts():
+    from regionmill.regions.overlap import Patch
+    from regionmill.training.learned.labels import Kind, TrainingImage
+
+    spans = {"table": (0, 10), "cup": (1, 2), "cloth": (3, 9)}
+    masks = [(Patch(0, a, np.ones((1, b - a), bool)), Kind.OBJECT) for a, b in spans.values()]
+    image = TrainingImage.painted(np.zeros((1, 12, 3), np.uint8), masks)
+    assert image.regions[:, 0].tolist() == [
+        [2, 4, 2, 2, 2, 2, 2, 2, 2, 2, 0, 0],
+        [0, 0, 0, 3, 3, 3, 3, 3, 3, 0, 0, 0],
+    ]
+    assert image.kinds[2:].tolist() == [Kind.OBJECT, Kind.PART, Kind.OBJECT]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_views_labels_stay_on_their_pixels(seed, monkeypatch):
+    from regionmill.regions.overlap import Patch
+    from regionmill.training.learned import views
+    from regionmill.training.learned.labels import Kind, TrainingImage
+
+    monkeypatch.setattr(views, "_recoloured", lambda image, _: image)
+    monkeypatch.setattr(views, "SCATTERED", 0.3)
+    pixels, instances = scene(size=(200, 300))
+    image = TrainingImage.painted(pixels, [(Patch.of(instances == 1), Kind.OBJECT)])
+    source, rng = views.Views([[image]]), np.random.default_rng(seed)
+    for view in (source.photo(rng), source.crop(256, rng)):
+        red = view.pixels[..., 0] > 1.3 * view.pixels[..., 1]
+        labelled = view.kinds[view.regions[0]] == Kind.OBJECT
+        assert np.mean(red != labelled) < 0.02

@@ -7,9 +7,13 @@ import numpy as np
 
 from regionmill.jit import kernel
 from regionmill.tasks.adjacency import Adjacency, adjacency, histograms, neighbour_lists, pool
-from regionmill.tasks.learned.contours import Oversegmentation
-from regionmill.tasks.learned.pooling import along_edges, sample_grid, survey
+from regionmill.tasks.learned.budget import Budget
+from regionmill.tasks.learned.cells import LAYERS, Cells
+from regionmill.tasks.learned.detections import Detections, detect
+from regionmill.tasks.learned.oversegmentation import ImageMaps, Oversegmentation
+from regionmill.tasks.learned.pooling import along_edges, sample_grid, scan_superpixels
 from regionmill.tasks.merging import merge
+from regionmill.tasks.moments import central_moments, position_moments
 
 NEIGHBOURS = 8
 CONTEXT_LEVELS = (240, 60, 15)
@@ -18,27 +22,22 @@ _COLOUR_STEPS = ([15, 30, 45, 62, 80], [-12, -3, 4, 14], [-14, -3, 7, 22])  # of
 
 @dataclass(frozen=True)
 class Scene:
-    """An image as a graph of n superpixels and e boundaries. Arrays are float32, or indices.
+    """An image as a graph of n superpixels and e boundaries. Arrays are float32, or indices."""
 
-    centres, spreads: (n, 2) mean and variance of x and y, in `unit`s.
-    boxes: (n, 4) in pixels. looks: (n, d) arrays, in each of which near means alike.
-    nodes, edges: the remaining features; `edges[:, :2]` are the mean contour probabilities.
-    neighbours, via, contact: (n, NEIGHBOURS) nodes, edges, and their shares of the outline.
-    groups: (levels, n), each node's region at CONTEXT_LEVELS of a first hierarchy.
-    """
-
-    labels: np.ndarray
+    labels: np.ndarray  # (h, w)
     graph: Adjacency
-    centres: np.ndarray
-    spreads: np.ndarray
-    boxes: np.ndarray
-    looks: tuple[np.ndarray, ...]
-    nodes: np.ndarray
-    edges: np.ndarray
-    neighbours: np.ndarray
-    via: np.ndarray
-    contact: np.ndarray
-    groups: np.ndarray
+    centres: np.ndarray  # (n, 2): the mean x and y, in `unit`s from the image's centre
+    spreads: np.ndarray  # (n, 2): their variances
+    boxes: np.ndarray  # (n, 4), in pixels
+    descriptors: tuple[np.ndarray, ...]  # (n, d) each: colours first; near means alike
+    nodes: np.ndarray  # (n, features)
+    edges: np.ndarray  # (e, features), of which the first two are the mean contours
+    neighbours: np.ndarray  # (n, NEIGHBOURS): the nodes across a node's longest boundaries
+    via: np.ndarray  # (n, NEIGHBOURS): the edges to those
+    contact: np.ndarray  # (n, NEIGHBOURS): those edges' shares of the node's outline
+    groups: np.ndarray  # (levels, n): each node's region at CONTEXT_LEVELS of a first hierarchy
+    cells: np.ndarray  # (n, LAYERS * 6): the boxes and scores predicted there; see `_cell_grid`
+    detections: Detections
 
     @property
     def unit(self) -> np.float32:
@@ -50,58 +49,87 @@ class Scene:
         return self.graph.areas / np.float32(self.labels.size)
 
 
-def features(parts: Oversegmentation, patch_grids: list[np.ndarray]) -> Scene:
-    """Describe the superpixels. The constants only bring each feature to about unit size."""
-    labels, graph, along, groups = _first_hierarchy(parts)
-    count, areas, unit = len(graph), graph.areas[:, None], np.float32(labels.size**0.5)
-    moments, boxes, points = survey(labels, parts.lab, graph.areas)
-    means, variances = moments[:, :5], np.maximum(moments[:, 5:] - moments[:, :5] ** 2, 0)
-    lab, lab_deviation = means[:, 2:], np.sqrt(variances[:, 2:])
+def features(
+    parts: Oversegmentation, maps: ImageMaps, patch_grids: list[np.ndarray], budget: Budget
+) -> Scene:
+    """Describe the superpixels and the boundaries between them."""
+    labels, graph, along, groups = _first_hierarchy(parts, maps.contours)
+    count, unit = len(graph), np.float32(labels.size**0.5)
     extent = np.array(labels.shape[::-1], np.float32)
-    centres, spreads = (means[:, :2] - extent / 2) / unit, (variances[:, :2] + 1 / 12) / unit**2
+    x, y, xx, _, yy = central_moments(position_moments(labels, count))
+    positions = np.stack([x, y], axis=1, dtype=np.float32)
+    centres = (positions - extent / 2) / unit
+    spreads = (np.stack([xx, yy], axis=1, dtype=np.float32) + 1 / 12) / unit**2
+    colour_sums, boxes, points = scan_superpixels(labels, parts.lab, graph.areas)
+    lab, lab_squares = np.split((colour_sums / graph.areas[:, None]).astype(np.float32), 2, axis=1)
 
-    colours = histograms(labels, _colour_words(parts.lab), count, 150) / areas
-    grids = map(np.ascontiguousarray, (parts.features, *patch_grids))
-    learned, *patches = (sample_grid(grid, points / extent) for grid in grids)
-    looks = np.sqrt(colours), learned / 4, *(_unit_length(patch) for patch in patches)
+    def pooled(grid: np.ndarray) -> np.ndarray:
+        return sample_grid(np.ascontiguousarray(grid), points / extent)
 
+    colours = histograms(labels, _colour_words(parts.lab), count, 150) / graph.areas[:, None]
+    learned = [pooled(grid) for grid in maps.grids]
+    descriptors = (
+        np.sqrt(colours),
+        *(vectors / 4 for vectors in learned),
+        *(_unit_length(pooled(grid)) for grid in patch_grids),
+    )
+    if maps.cells is None:
+        cells, detections = np.zeros((count, LAYERS * 6), np.float32), Detections.none(count)
+    else:
+        cells = pooled(_cell_grid(maps.cells, extent, unit))
+        detections = detect(maps.cells, learned[-1], positions, budget.detections)
+
+    # The constants below only bring each feature to about unit size.
     first, second = graph.edges.T
     outline = np.c_[graph.lengths, along[:, :2] * graph.lengths[:, None]]
     outline = pool(first, outline, count) + pool(second, outline, count)
     border = graph.border.sum(axis=1)
     perimeter = outline[:, 0] + border
-    nodes = np.column_stack([
+    node_columns = [
         (lab - (50, 0, 0)) / 25,
-        np.log1p(lab_deviation),
+        np.log1p(np.sqrt(np.maximum(lab_squares - lab**2, 0))),
         np.log(perimeter**2 / graph.areas) - 4,
         4 * outline[:, 1:] / perimeter[:, None],
         np.log(spreads) / 2 + 4,
-        *(colours @ np.log(_mixture(colours, of) + 1e-3) / 2 + 1 for of in (graph.areas, border)),
+        _colour_likelihood(colours, graph.areas),
+        _colour_likelihood(colours, border),
         *(placement(graph, centres, level)[level] for level in (np.arange(count), *groups)),
-    ])  # fmt: skip
-    edges = np.column_stack([
+    ]
+    edge_columns = [
         along[:, :2],
         np.log(along[:, :2] + 0.01) + 2,
         np.log1p(along[:, 2]),
         np.log(graph.lengths) - 2,
         3 * graph.lengths / np.minimum(perimeter[first], perimeter[second]),
-        np.log1p(np.abs(lab[first] - lab[second])) - 1,
-        *(2 * _distances(graph.edges, look) for look in looks),
-        (groups[:, first] != groups[:, second]).T,
-    ])  # fmt: skip
+        np.log1p(np.abs(lab.take(first, axis=0) - lab.take(second, axis=0))) - 1,
+        *(2 * _distances(graph.edges, vectors) for vectors in descriptors),
+        *(level[first] != level[second] for level in groups),
+    ]
     neighbours, via, contact = _closest(*neighbour_lists(graph.edges, count), graph.lengths)
     return Scene(
-        labels, graph, centres, spreads, boxes, looks, nodes.astype(np.float32),
-        edges.astype(np.float32), neighbours, via, contact, groups.astype(np.int64),
-    )  # fmt: skip
+        labels=labels,
+        graph=graph,
+        centres=centres,
+        spreads=spreads,
+        boxes=boxes,
+        descriptors=descriptors,
+        nodes=np.column_stack(node_columns).astype(np.float32),
+        edges=np.column_stack(edge_columns).astype(np.float32),
+        neighbours=neighbours,
+        via=via,
+        contact=contact,
+        groups=groups.astype(np.int64),
+        cells=cells,
+        detections=detections,
+    )
 
 
 def _first_hierarchy(
-    parts: Oversegmentation,
+    parts: Oversegmentation, contours: np.ndarray
 ) -> tuple[np.ndarray, Adjacency, np.ndarray, np.ndarray]:
-    """The labels, their graph, the mean evidence along its edges, and the context groups."""
+    """Return the labels, their graph, the mean evidence along its edges, and the context groups."""
     graph, cracks = adjacency(parts.labels)
-    along = along_edges(cracks.pixels, cracks.edges, len(graph.edges), parts.contours, parts.lab)
+    along = along_edges(cracks.pixels, cracks.edges, len(graph.edges), contours, parts.lab)
     along /= graph.lengths[:, None]
     hierarchy = merge(graph, boundaries=along[:, :2].mean(axis=1), size_power=0.25)
     groups = np.stack([hierarchy.level(level)[0] for level in CONTEXT_LEVELS])
@@ -109,6 +137,17 @@ def _first_hierarchy(
     order = np.lexsort(groups)
     numbers = np.argsort(order).astype(np.int32)
     return numbers.take(parts.labels), graph.coarsened(numbers)[0], along, groups[:, order]
+
+
+def _cell_grid(cells: Cells, extent: np.ndarray, unit: np.float32) -> np.ndarray:
+    """For each layer: the box's centre and log size, in units, and the roots of both scores."""
+    shape = *cells.sizes.shape[:2], -1
+    grid = np.empty((*cells.sizes.shape[:3], 6), np.float32)
+    for axis in range(2):
+        grid[..., axis] = (cells.centres[..., axis] - extent[axis] / 2) / unit
+        grid[..., 2 + axis] = np.log(cells.sizes[..., axis] / unit)
+        grid[..., 4 + axis] = np.sqrt(cells.scores[..., axis])
+    return grid.reshape(shape)
 
 
 def placement(graph: Adjacency, centres: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -123,8 +162,10 @@ def placement(graph: Adjacency, centres: np.ndarray, groups: np.ndarray) -> np.n
     return np.hstack([size, 3 * totals[:, 1:3] / areas, np.tanh(totals[:, 3:] / np.sqrt(areas))])
 
 
-def _mixture(histograms: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return weights @ histograms / weights.sum()
+def _colour_likelihood(colours: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How well each node's colours fit the mixture of all nodes' colours under `weights`."""
+    mixture = weights @ colours / weights.sum()
+    return colours @ np.log(mixture + 1e-3) / 2 + 1
 
 
 def _unit_length(vectors: np.ndarray) -> np.ndarray:

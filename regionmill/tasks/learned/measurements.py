@@ -5,33 +5,97 @@ The constants only bring each measurement to about unit size.
 
 import numpy as np
 
-from regionmill.regions.bits import bounds, sums
-from regionmill.tasks.adjacency import pool
-from regionmill.tasks.learned.beliefs import Beliefs
+from regionmill.regions.bits import bounds, pack, sums
+from regionmill.tasks.learned.boundaries import GraphOutputs
+from regionmill.tasks.learned.budget import Budget
+from regionmill.tasks.learned.cells import LAYERS
 from regionmill.tasks.learned.features import Scene
-from regionmill.tasks.outlines import outline_sums
+from regionmill.tasks.learned.search import Candidates
+from regionmill.tasks.moments import central_moments
+from regionmill.tasks.outlines import inner_sums, outline_sums
+from regionmill.tasks.ranking import shared_bits, sketch
 
 
-def score_inputs(scene: Scene, beliefs: Beliefs, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each candidate: measurements, and the mean states of its nodes and of its outline."""
-    per_node = np.column_stack([np.ones_like(scene.shares), beliefs.figure, beliefs.states])
-    area, figure, states = np.split(sums(bits, per_node * scene.shares[:, None]), [1, 2], axis=1)
-    outline, closure, outline_states = _closure(scene, beliefs, bits)
-    shape = _shape(scene, bits, area[:, 0], outline)
-    measurements = np.hstack([shape, closure, 2 * figure / area], dtype=np.float32)
-    return measurements, np.hstack([states / area, outline_states], dtype=np.float32)
+def score_inputs(
+    scene: Scene, predicted: GraphOutputs, candidates: Candidates, budget: Budget
+) -> dict[str, np.ndarray]:
+    """Return the score network's inputs, each with a row for every candidate."""
+    bits = candidates.bits
+    if not budget.pools_states:
+        none = np.s_[:, :0]
+        predicted = predicted._replace(
+            states=predicted.states[none], edge_states=predicted.edge_states[none]
+        )
+    per_node = [np.ones_like(scene.shares), predicted.figure, scene.cells, scene.cells[:, :4] ** 2]
+    totals = sums(bits, np.column_stack([*per_node, predicted.states]) * scene.shares[:, None])
+    area = totals[:, 0]
+    ends = np.cumsum([1, scene.cells.shape[1], 4])
+    figure, cells, squares, states = np.split(totals[:, 1:] / area[:, None], ends, axis=1)
+    boxes = bounds(bits, scene.boxes) / scene.unit
+    outline, closure, outline_states = _closure(scene, predicted, bits)
+    shape = _shape(scene, bits, boxes, area, outline)
+    agreement = [
+        np.log1p(candidates.votes),
+        _box_agreement(scene, boxes, cells, squares),
+        _mask_agreement(scene, bits),
+    ]
+    return {
+        "measurements": np.hstack([shape, closure, 2 * figure], dtype=np.float32),
+        "states": np.hstack([states, outline_states], dtype=np.float32),
+        "agreement": np.hstack(agreement, dtype=np.float32),
+    }
 
 
-def _shape(scene: Scene, bits: np.ndarray, area: np.ndarray, outline: np.ndarray) -> np.ndarray:
+def _box_agreement(
+    scene: Scene, boxes: np.ndarray, cells: np.ndarray, squares: np.ndarray
+) -> np.ndarray:
+    """How a candidate's box compares with those predicted inside it, and how much those vary."""
+    middles = (boxes[:, :2] + boxes[:, 2:]) / 2 - np.array(
+        scene.labels.shape[::-1]
+    ) / 2 / scene.unit
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    columns = []
+    for layer in np.split(cells, LAYERS, axis=1):
+        shift = np.abs(layer[:, :2] - middles) / sizes
+        growth = layer[:, 2:4] - np.log(sizes)
+        columns += [np.log(shift + 0.03) + 2, np.tanh(2 * growth), 3 * layer[:, 4:]]
+    deviations = np.sqrt(np.maximum(squares - cells[:, :4] ** 2, 0))
+    deviations[:, :2] /= sizes
+    return np.hstack([*columns, np.log(deviations + 0.03) + 2])
+
+
+def _mask_agreement(scene: Scene, bits: np.ndarray) -> np.ndarray:
+    """How well a candidate matches a detection, lies inside a larger one, or holds smaller ones."""
+    detections, areas = scene.detections, scene.graph.areas
+    own, theirs = sketch(bits, areas), sketch(pack(detections.logits > -0.7), areas)
+    own_sizes, their_sizes = (
+        np.bitwise_count(s).sum(axis=1, dtype=np.float32) for s in (own, theirs)
+    )
+    shared = shared_bits(own, theirs)
+    iou = shared / (own_sizes[:, None] + their_sizes - shared)
+    loose = iou * iou
+    close = loose * loose
+    exact = close * close * close
+    differs = shared * (1 - iou)
+    scores = detections.scores.T
+    inside = differs @ scores**2 / own_sizes[:, None]
+    holds = differs @ (scores**2 / (their_sizes[:, None] + 1))
+    return 3 * np.sqrt(np.hstack([loose @ scores, close @ scores, exact @ scores, inside, holds]))
+
+
+def _shape(
+    scene: Scene, bits: np.ndarray, boxes: np.ndarray, area: np.ndarray, outline: np.ndarray
+) -> np.ndarray:
     """Size, place, compactness, elongation, and contact with the image's border."""
     centres = scene.centres.astype(np.float64)  # variances are small differences of these sums
-    moments = np.column_stack([centres, scene.spreads + centres**2, centres.prod(axis=1)])
+    x, y = centres.T
+    squares = scene.spreads + centres**2
+    moments = np.column_stack([np.ones_like(x), x, y, squares[:, 0], x * y, squares[:, 1]])
     totals = sums(bits, np.hstack([moments * scene.shares[:, None], scene.graph.border]))
-    x, y, xx, yy, xy = totals[:, :5].T / area
-    xx, yy, xy = np.maximum(xx - x * x, 1e-7), np.maximum(yy - y * y, 1e-7), xy - x * y
-    border = totals[:, 5:] / scene.unit
+    x, y, xx, xy, yy = central_moments(totals[:, :6])
+    xx, yy = np.maximum(xx, 1e-7), np.maximum(yy, 1e-7)
+    border = totals[:, 6:] / scene.unit
     perimeter = outline + border.sum(axis=1)
-    boxes = bounds(bits, scene.boxes) / scene.unit
     width, height = (boxes[:, 2:] - boxes[:, :2]).T
     return np.column_stack(
         [
@@ -53,17 +117,15 @@ def _shape(scene: Scene, bits: np.ndarray, area: np.ndarray, outline: np.ndarray
 
 
 def _closure(
-    scene: Scene, beliefs: Beliefs, bits: np.ndarray
+    scene: Scene, predicted: GraphOutputs, bits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The outline's length; the boundaries along it and inside it; its mean edge state."""
-    graph, boundaries = scene.graph, beliefs.boundaries
+    graph, boundaries = scene.graph, predicted.boundaries
     evidence = [boundaries, np.sqrt(boundaries), boundaries < 0.08, scene.edges[:, :2]]
-    along = np.column_stack([np.ones_like(graph.lengths), *evidence, beliefs.edge_states])
+    along = np.column_stack([np.ones_like(graph.lengths), *evidence, predicted.edge_states])
     along *= graph.lengths[:, None] / scene.unit
     outline = outline_sums(graph, bits, along)
-    # Summed over its nodes, a region's inner edges count twice and its outline once.
-    around = np.add(*(pool(ends, along[:, :3], len(graph)) for ends in graph.edges.T))
-    inner = np.maximum(sums(bits, around) - outline[:, :3], 0) / 2
+    inner = inner_sums(graph, bits, along[:, :3], outline[:, :3])
     length = outline[:, :1] + np.float32(1e-4)
     means, states = np.split(outline[:, 1:] / length, [2 * len(evidence)], axis=1)
     crossing = np.log(inner[:, 1:] / (length + 0.01) + 0.01) + 2

@@ -1,6 +1,7 @@
 """Run a model's ONNX graphs."""
 
 import threading
+from collections.abc import Mapping
 
 import numpy as np
 import onnxruntime
@@ -13,10 +14,15 @@ _sessions: dict[tuple[str, str], onnxruntime.InferenceSession] = {}
 _lock = threading.Lock()
 
 
-def run_network(model: Model, name: str, *inputs: np.ndarray) -> list[np.ndarray]:
+def run_network(model: Model, name: str, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Run one of the model's graphs on those of the named `inputs` that it takes.
+
+    Graphs of model format 1 number their inputs, so a new input must come after the others.
+    """
     session = _session(model, name)
-    names = [given.name for given in session.get_inputs()]
-    return session.run(None, dict(zip(names, inputs, strict=True)))
+    numbered = {f"input{index}": array for index, array in enumerate(inputs.values())}
+    offered = {**numbered, **inputs}
+    return session.run(None, {taken.name: offered[taken.name] for taken in session.get_inputs()})
 
 
 def _session(model: Model, name: str) -> onnxruntime.InferenceSession:

@@ -3,32 +3,35 @@
 import cv2
 import numpy as np
 
+from regionmill.tasks.learned.budget import Budget
 from regionmill.tasks.learned.networks import run_network
 from regionmill.tasks.recipe import Model
 
 PATCH, WIDTH = 14, 384
 LAYERS = (8, 12)  # the earlier one keeps more of where boundaries lie
-TOKENS = 600
-_MEAN = np.array([123.7, 116.3, 103.5], np.float32)  # ImageNet's, as DINOv2 was trained
-_DEVIATION = np.array([58.4, 57.1, 57.4], np.float32)
+IMAGENET_MEAN = np.array([123.7, 116.3, 103.5], np.float32)  # ImageNet's, as DINOv2 was trained
+IMAGENET_DEVIATION = np.array([58.4, 57.1, 57.4], np.float32)
 
 
-def patch_features(image: np.ndarray, model: Model) -> list[np.ndarray]:
+def patch_features(image: np.ndarray, model: Model, budget: Budget) -> list[np.ndarray]:
     """For each of LAYERS, a (rows, cols, WIDTH) grid that spans the image; none for `fast`."""
     if model.method != "deep":
         return []
     height, width = image.shape[:2]
-    rows = min(max(round((TOKENS * height / width) ** 0.5), 1), TOKENS)
-    cols = max(TOKENS // rows, 1)
+    rows = min(max(round((budget.patches * height / width) ** 0.5), 1), budget.patches)
+    cols = max(budget.patches // rows, 1)
     shrinks = rows * PATCH < height
     size, how = (cols * PATCH, rows * PATCH), cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     pixels = cv2.resize(image, size, interpolation=how).reshape(rows, PATCH, cols, PATCH, 3)
     patches = pixels.transpose(0, 2, 4, 1, 3).reshape(1, rows * cols, 3, PATCH * PATCH)
-    patches = ((patches - _MEAN[:, None]) / _DEVIATION[:, None]).reshape(1, rows * cols, -1)
+    patches = ((patches - IMAGENET_MEAN[:, None]) / IMAGENET_DEVIATION[:, None]).reshape(
+        1, rows * cols, -1
+    )
     table = model["backbone_positions"]
     positions = _bicubic(rows, len(table)) @ table.reshape(len(table), -1)
     positions = _bicubic(cols, len(table)) @ positions.reshape(rows, -1, WIDTH)
-    [tokens] = run_network(model, "backbone", patches, positions.reshape(1, -1, WIDTH))
+    inputs = {"patches": patches, "positions": positions.reshape(1, -1, WIDTH)}
+    [tokens] = run_network(model, "backbone", inputs)
     return np.split(tokens[0, 1:].reshape(rows, cols, -1), len(LAYERS), axis=2)
 
 

@@ -8,16 +8,19 @@ POINTS = 4  # at which a superpixel reads a feature grid
 
 
 @kernel(fastmath=True)
-def survey(
+def scan_superpixels(
     labels: np.ndarray, lab: np.ndarray, areas: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per superpixel: the means of x, y, L, a, b and of their squares; its box; and POINTS
-    places that divide its pixels evenly, which unlike its centre always lie inside it.
+    """Measure n superpixels in one pass over the runs of `labels` (h, w).
+
+    Returns the sums (n, 6) of L, a and b and of their squares; the boxes (n, 4); and (n, POINTS, 2)
+    places that divide each one's pixels evenly, which unlike its centre always lie inside it.
     """
     height, width = labels.shape
-    totals, seen = np.zeros((len(areas), 10)), np.zeros(len(areas), np.int64)
+    colours = np.zeros((len(areas), 6))
+    boxes = np.zeros((len(areas), 4), np.int32)
     points = np.zeros((len(areas), POINTS, 2), np.float32)
-    boxes, taken = np.zeros((len(areas), 4), np.int32), np.zeros(len(areas), np.int64)
+    seen, placed = np.zeros(len(areas), np.int64), np.zeros(len(areas), np.int64)
     for y in range(height):
         stop = 0
         while stop < width:
@@ -28,33 +31,22 @@ def survey(
                 light, green, blue = light + l_, green + a_, blue + b_
                 light2, green2, blue2 = light2 + l_ * l_, green2 + a_ * a_, blue2 + b_ * b_
                 stop += 1
-            run, x = stop - start, (start + stop) / 2
-            values = (
-                run * x, run * (y + 0.5), light, green, blue,
-                run * (x * x + (run * run - 1) / 12), run * (y + 0.5) ** 2, light2, green2, blue2,
-            )  # fmt: skip
-            for k in range(10):
-                totals[label, k] += values[k]
+            for k, total in enumerate((light, green, blue, light2, green2, blue2)):
+                colours[label, k] += total
+
             if not seen[label]:
                 boxes[label, 0], boxes[label, 1] = start, y
-            boxes[label, 0], boxes[label, 2] = (
-                min(boxes[label, 0], start),
-                max(boxes[label, 2], stop),
-            )
+            boxes[label, 0] = min(boxes[label, 0], start)
+            boxes[label, 2] = max(boxes[label, 2], stop)
             boxes[label, 3] = y + 1
-            seen[label] += run
-            while (taken[label] + 0.5) * areas[label] <= seen[label] * POINTS:
-                back = seen[label] - (taken[label] + 0.5) * areas[label] / POINTS
-                points[label, taken[label], 0], points[label, taken[label], 1] = (
-                    stop - back,
-                    y + 0.5,
-                )
-                taken[label] += 1
-    means = np.empty(totals.shape, np.float32)
-    for label in range(len(areas)):
-        for k in range(10):
-            means[label, k] = totals[label, k] / areas[label]
-    return means, boxes, points
+
+            seen[label] += stop - start
+            while (placed[label] + 0.5) * areas[label] <= seen[label] * POINTS:
+                overshoot = seen[label] - (placed[label] + 0.5) * areas[label] / POINTS
+                points[label, placed[label], 0] = stop - overshoot
+                points[label, placed[label], 1] = y + 0.5
+                placed[label] += 1
+    return colours, boxes, points
 
 
 @kernel(fastmath=True)

@@ -6,11 +6,10 @@ import numpy as np
 
 from regionmill.jit import kernel
 from regionmill.tasks.adjacency import pool
-from regionmill.tasks.learned.beliefs import Beliefs
+from regionmill.tasks.learned.boundaries import GraphOutputs
+from regionmill.tasks.learned.budget import Budget
 from regionmill.tasks.learned.features import Scene, placement
 from regionmill.tasks.merging import merge
-
-SEEDS = 112
 
 
 class Seeds(NamedTuple):
@@ -21,14 +20,14 @@ class Seeds(NamedTuple):
     pairs: np.ndarray  # (s, s, features)
 
 
-def choose_seeds(scene: Scene, beliefs: Beliefs) -> Seeds:
+def choose_seeds(scene: Scene, predicted: GraphOutputs, budget: Budget) -> Seeds:
     graph = scene.graph
-    figure = beliefs.figure[graph.edges].max(axis=1)
-    strength = (beliefs.boundaries @ np.array([0.15, 0.85], np.float32) + 0.01) * (0.3 + figure)
-    groups, _ = merge(graph, boundaries=strength, size_power=0.4).level(SEEDS)
-    coarse, homes = graph.coarsened(groups)
+    figure = predicted.figure[graph.edges].max(axis=1)
+    strength = (predicted.boundaries @ np.array([0.15, 0.85], np.float32) + 0.01) * (0.3 + figure)
+    groups, _ = merge(graph, boundaries=strength, size_power=0.4).level(budget.seeds)
+    coarse, coarse_edges = graph.coarsened(groups)
     count, (first, second) = len(coarse), coarse.edges.T
-    crossing = pool(homes, beliefs.boundaries * graph.lengths[:, None], len(coarse.edges))
+    crossing = pool(coarse_edges, predicted.boundaries * graph.lengths[:, None], len(coarse.edges))
     crossing /= coarse.lengths[:, None]
 
     steps = np.full((2, count, count), 99, np.float32)
@@ -47,13 +46,26 @@ def choose_seeds(scene: Scene, beliefs: Beliefs) -> Seeds:
         np.abs(dx),
         dy,
         np.log(np.hypot(dx, dy) + 0.05),
-        *(2 * _apart(pool(groups, look, count, weights)) for look in scene.looks),
+        *(2 * _apart(pool(groups, vectors, count, weights)) for vectors in scene.descriptors),
     ]
     return Seeds(groups.astype(np.int64), places, np.stack(pairs, axis=2))
 
 
-def mask_inputs(scene: Scene, beliefs: Beliefs, seeds: Seeds) -> tuple[np.ndarray, ...]:
-    return beliefs.states, scene.centres, scene.shares, *seeds
+def mask_inputs(scene: Scene, predicted: GraphOutputs, seeds: Seeds) -> dict[str, np.ndarray]:
+    """Return the mask network's inputs."""
+    detections = scene.detections
+    log_scores = np.log(detections.scores.T + 0.01) + 2
+    log_sizes = np.log(detections.sizes / scene.unit) + 2
+    return {
+        "states": predicted.states,
+        "centres": scene.centres,
+        "shares": scene.shares,
+        "groups": seeds.groups,
+        "placement": seeds.placement,
+        "pairs": seeds.pairs,
+        "detection_logits": detections.logits,
+        "detection_features": np.hstack([log_scores, log_sizes]),
+    }
 
 
 def _apart(vectors: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Training of the network that scores candidates."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,63 +10,94 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from regionmill.regions.bits import sums
-from regionmill.tasks.learned.beliefs import believe
 from regionmill.tasks.learned.measurements import score_inputs
-from regionmill.tasks.learned.scoring import candidates
-from regionmill.tasks.learned.search import global_search, local_search
-from regionmill.tasks.learned.seeds import choose_seeds
+from regionmill.tasks.learned.recipe import find_candidates
+from regionmill.tasks.learned.search import Candidates
 from regionmill.tasks.recipe import Model
-from regionmill.training.learned.fitting import fit, masked_mean
-from regionmill.training.learned.graph_nets import ScoreNet
-from regionmill.training.learned.samples import Sample
+from regionmill.training.learned.examples import GraphExample
+from regionmill.training.learned.fitting import Phase, fit, masked_mean
+from regionmill.training.learned.graph_networks import ScoreNetwork
+from regionmill.training.learned.labels import Kind
+from regionmill.training.learned.views import Views
 
-BATCH, ROWS = 1024, 400
+ROWS = 600  # about so many of each view's candidates are kept
+MEMORY = 800  # views
+BATCH_VIEWS, BATCH_ROWS = 48, 64
+PART_MERIT = 0.3  # against that of a whole region
+NOISE = 0.2  # added to the inputs, which are of about unit size
+# The image network fits its training photos better than others, so IoUs are taught a little lower.
+UNSEEN_SHARE = 0.96
 
 
 class Rows(NamedTuple):
-    """Candidates as the score network sees them, with its targets and their weights."""
+    """Candidates as the score network sees them, with its (rows, 4) targets and their weights."""
 
     measurements: np.ndarray
     states: np.ndarray
+    agreement: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
 
 
-def candidate_rows(sample: Sample, model: Model, rng: np.random.Generator) -> Rows:
-    """About ROWS of a sample's candidates: the good ones more often, and weighted to undo that."""
-    scene = sample.scene
-    beliefs = believe(scene, model)
-    cuts = global_search(scene, beliefs, choose_seeds(scene, beliefs), model)
-    bits = candidates(local_search(scene, beliefs), cuts)
-    iou, merit = np.mean([_qualities(bits, overlaps) for overlaps in sample.overlaps], axis=0)
-    odds = 0.08 + merit
-    odds = np.minimum(odds * ROWS / odds.sum(), 1)
-    kept = rng.random(len(bits)) < odds
-    teaches = np.array([sample.of_objects, sample.of_objects, not sample.of_objects], np.float32)
-    targets = np.column_stack([iou, merit, merit])[kept].astype(np.float32)
-    weights = (teaches / odds[kept, None]).astype(np.float32)
-    return Rows(*score_inputs(scene, beliefs, bits[kept]), targets, weights)
+def train_score_network(network: ScoreNetwork, views: Views, model: Model, phase: Phase) -> None:
+    """Train in place, on the candidates of the other networks in `model`."""
 
-
-def _qualities(bits: np.ndarray, overlaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each candidate's best IoU, and its merit: an IoU counts only if few candidates beat it."""
-    totals = sums(bits, overlaps.astype(np.float64))
-    shared = totals[:, 1:]
-    ious = shared / (totals.sum(axis=1, keepdims=True) + overlaps[:, 1:].sum(axis=0) - shared)
-    merits = ious * (ious / (ious.max(axis=0) + 1e-9)) ** 4
-    return ious.max(axis=1, initial=0), merits.max(axis=1, initial=0)
-
-
-def train_scores(
-    network: ScoreNet, rows: Sequence[Rows], steps: int, rate: float, rng: np.random.Generator
-) -> None:
-    table = [torch.from_numpy(np.concatenate(column)) for column in zip(*rows, strict=True)]
-
-    def loss() -> Tensor:
-        chosen = torch.from_numpy(rng.integers(len(table[0]), size=BATCH))
-        measurements, states, targets, weights = (column[chosen] for column in table)
-        logits = network.logits(measurements, F.dropout(states, 0.2))
+    def loss(recent: Sequence[Rows], rng: np.random.Generator) -> Tensor:
+        batch = []
+        for view in rng.integers(len(recent), size=BATCH_VIEWS):
+            chosen = rng.integers(len(recent[view].targets), size=BATCH_ROWS)
+            batch.append([column[chosen] for column in recent[view]])
+        measurements, states, agreement, targets, weights = (
+            torch.as_tensor(np.concatenate(column), device=phase.device)
+            for column in zip(*batch, strict=True)
+        )
+        inputs = (x + NOISE * torch.randn_like(x) for x in (measurements, states, agreement))
+        logits = network.logits(*inputs)
         losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         return masked_mean(losses, weights)
 
-    fit(network, loss, steps, rate, "scores")
+    fit(network.train(), partial(_draw_rows, views, model), loss, phase, MEMORY)
+
+
+def _draw_rows(views: Views, model: Model, rng: np.random.Generator) -> Rows:
+    """Sample a view's candidates: the good ones more often, and weighted to undo that."""
+    example = GraphExample.draw(views, model, rng)
+    predicted, candidates = find_candidates(example.scene, model, example.budget)
+    targets, weights = _targets(example, candidates.bits)
+    odds = 0.06 + np.maximum(targets[:, 1], 0.5 * targets[:, 2])
+    odds = np.minimum(odds * ROWS / odds.sum(), 1)
+    kept = rng.random(len(odds)) < odds
+    sample = Candidates(candidates.bits[kept], candidates.votes[kept])
+    inputs = score_inputs(example.scene, predicted, sample, example.budget)
+    weights = (weights / odds[:, None])[kept]
+    return Rows(
+        **inputs, targets=targets[kept].astype(np.float32), weights=weights.astype(np.float32)
+    )
+
+
+def _targets(example: GraphExample, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `ScoreNetwork` should say of each candidate, and how well that is known."""
+    totals = sums(bits, np.column_stack([example.areas, example.overlaps]))
+    areas, shared = totals[:, :1], totals[:, 1:]
+    ious = shared / (areas + example.overlaps.sum(axis=0) - shared)
+    # An IoU has merit only if few candidates beat it.
+    merits = ious * (ious / (ious.max(axis=0) + 1e-9)) ** 4
+
+    def best(values: np.ndarray, kind: Kind) -> np.ndarray:
+        return values[:, example.kinds == kind].max(axis=1, initial=0)
+
+    object_iou = best(ious, Kind.OBJECT)
+    targets = [
+        UNSEEN_SHARE * np.maximum(object_iou, best(ious, Kind.REGION)),
+        best(merits, Kind.OBJECT),
+        np.maximum(best(merits, Kind.REGION), PART_MERIT * best(merits, Kind.PART)),
+        np.clip((object_iou - 0.3) / 0.5, 0, 1),
+    ]
+    weights = np.ones((len(bits), len(targets)))
+    if not example.exhaustive:  # then next to nothing is known of what lies outside the objects
+        weights[:, 0] = np.where(shared.sum(axis=1) > 0.5 * areas[:, 0], 1, 0.02)
+        weights[:, 2] = 0.02
+        weights[:, [1, 3]] = 2  # but a set that labels only objects misses fewer of them
+    if example.pasted:  # pasted things are worth proposing, but mislead about what is an object
+        weights[:, 1], weights[:, 3] = 1, 0
+    return np.column_stack(targets), weights

@@ -1,115 +1,137 @@
 """Train the four networks of `fast` or `deep`, each on the outputs of those before it."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from regionmill.errors import RegionmillError
 from regionmill.models.backbone import with_backbone
-from regionmill.tasks.learned.beliefs import believe, graph_inputs
+from regionmill.tasks.learned.boundaries import graph_inputs, graph_network
+from regionmill.tasks.learned.budget import Budget
+from regionmill.tasks.learned.measurements import score_inputs
+from regionmill.tasks.learned.oversegmentation import image_inputs
+from regionmill.tasks.learned.recipe import describe, find_candidates
 from regionmill.tasks.learned.seeds import choose_seeds, mask_inputs
 from regionmill.tasks.recipe import Model
-from regionmill.training.learned.contour_net import ContourNet, train_contours
-from regionmill.training.learned.graph_nets import GraphNet, MaskNet, ScoreNet
-from regionmill.training.learned.graph_training import train_graph
-from regionmill.training.learned.lessons import Lesson
-from regionmill.training.learned.onnx_export import exported, restore
-from regionmill.training.learned.samples import Sample, draw_samples
-from regionmill.training.learned.score_training import candidate_rows, train_scores
+from regionmill.training.learned.fitting import Phase
+from regionmill.training.learned.graph_networks import GraphNetwork, MaskNetwork, ScoreNetwork
+from regionmill.training.learned.graph_training import train_graph_networks
+from regionmill.training.learned.image_network import ImageNetwork
+from regionmill.training.learned.image_training import train_image_network
+from regionmill.training.learned.image_weights import load_image_weights
+from regionmill.training.learned.onnx_export import Arrays, exported, quantised, restore
+from regionmill.training.learned.plan import Plan
+from regionmill.training.learned.score_training import train_score_network
+from regionmill.training.learned.views import Views
 
-Arrays = dict[str, np.ndarray]
-
-# At an effort of 1, which made the shipped models.
-CONTOUR_STEPS, GRAPH_STEPS, SCORE_STEPS = 14_000, 5_000, 3_000
-GRAPH_VIEWS, SCORE_VIEWS = 3_500, 1_000
-MAX_VIEWS = 4_000  # all are held in memory, at 1 MB each for `fast` and 2.5 MB for `deep`
+BUDGETS = {
+    "fast": Budget(superpixels=1200, seeds=96, detections=128, patches=0, pools_states=False),
+    "deep": Budget(superpixels=1800, seeds=128, detections=176, patches=266, zoom=125),
+}
+# The steps at an effort of 1, and the peak learning rates of new networks.
+NEW_IMAGE_STEPS, IMAGE_STEPS, GRAPH_STEPS, SCORE_STEPS = 20_000, 3_000, 9_000, 7_000
+IMAGE_RATE, GRAPH_RATE, SCORE_RATE = 2e-3, 4e-3, 4e-3
+CALIBRATION_VIEWS = 32
 
 
 @dataclass(frozen=True)
-class Plan:
-    """start: the model to go on from, or None for scratch.
-    contours: a model whose contour network is kept as it is, or None to train one.
-    effort: scales every phase's length.
-    """
+class Trainer:
+    """Runs the phases of a plan. `checkpoints` is the folder that holds each one's state."""
 
-    method: str
-    start: Model | None = None
-    contours: Model | None = None
-    effort: float = 1.0
-    seed: int = 0
-    backbone: str | None = None
+    views: Views
+    plan: Plan
+    checkpoints: Path
 
-    def scaled(self, amount: int, least: int = 4) -> int:
-        return max(round(amount * self.effort), least)
+    def phase(self, name: str, steps: int, rate: float) -> Phase:
+        plan, checkpoint = self.plan, self.checkpoints / f"{name}.pt"
+        device = torch.device(plan.device)
+        return Phase(name, steps, rate, plan.seed, checkpoint, device, plan.workers)
 
-    def rate(self, from_scratch: float) -> float:
-        return from_scratch if self.start is None else from_scratch / 5
+    def begin(self, name: str, network: nn.Module) -> None:
+        if self.plan.start is not None:
+            restore(name, network, self.plan.start)
 
-    def begin(self) -> np.random.Generator:
-        """Seed a phase, so that its result does not depend on which phases ran before."""
-        # The steps are small, so on a busy machine threads would mostly wait for one another.
-        torch.set_num_threads(1)
-        torch.manual_seed(self.seed)
-        return np.random.default_rng(self.seed)
-
-    def started(self, name: str, network: nn.Module) -> nn.Module:
-        if self.start is not None:
-            restore(name, network, self.start)
-        return network
+    def finish(self, name: str, network: nn.Module, example: Arrays) -> Arrays:
+        """Export a trained network, moved back towards its start (Wortsman et al., 2022)."""
+        if self.plan.keep:
+            trained = [parameter.detach().clone() for parameter in network.parameters()]
+            self.begin(name, network)
+            for parameter, value in zip(network.parameters(), trained, strict=True):
+                parameter.data.lerp_(value, 1 - self.plan.keep)
+        return exported(name, network, example)
 
 
-def train(lessons: Sequence[Lesson], plan: Plan) -> Model:
+def train(views: Views, plan: Plan, checkpoints: Path) -> Model:
+    """Return the trained model. A rerun goes on from the folder `checkpoints`."""
+    # The steps are small, so on a busy machine threads would mostly wait for one another.
+    torch.set_num_threads(1)
     fixed = Model(plan.method, {})
     if plan.method == "deep":  # first, so that a failed download costs no training
         fixed = with_backbone(fixed, plan.backbone)
-    learned = _contours(lessons, plan)
-
-    def so_far() -> Model:
-        return Model(plan.method, {**fixed.arrays, **learned})
-
-    views = min(plan.scaled(GRAPH_VIEWS), MAX_VIEWS)
-    learned |= _graph(list(draw_samples(lessons, so_far(), range(views), plan.seed)), plan)
-    # New views, since the graph network is surer of those that it was trained on.
-    fresh = range(views, views + min(plan.scaled(SCORE_VIEWS), MAX_VIEWS))
-    learned |= _scores(draw_samples(lessons, so_far(), fresh, plan.seed), so_far(), plan)
+    trainer = Trainer(views, plan, checkpoints)
+    learned = BUDGETS[plan.method].as_arrays()
+    for train_phase in (_image_phase, _graph_phase, _score_phase):
+        torch.manual_seed(plan.seed)
+        learned |= train_phase(trainer, Model(plan.method, {**fixed.arrays, **learned}))
     return Model(plan.method, learned)
 
 
-def _contours(lessons: Sequence[Lesson], plan: Plan) -> Arrays:
-    rng, network = plan.begin(), ContourNet()
-    if plan.contours is None:
-        train_contours(network, lessons, plan.scaled(CONTOUR_STEPS), rng)
-    else:
-        restore("contours", network, plan.contours)
-    return exported("contours", network, [np.zeros((1, 3, 96, 128), np.float32)], [(2, 3)])
+def _image_phase(trainer: Trainer, model: Model) -> Arrays:
+    views, plan = trainer.views, trainer.plan
+    if plan.contours is not None:
+        arrays = plan.contours.arrays
+        return {name: arrays[name] for name in arrays if name.partition("/")[0] == "image"}
+    network = ImageNetwork()
+    trainer.begin("image", network)
+    new = plan.start is None and not load_image_weights(network, plan.image_weights)
+    steps = plan.scaled(NEW_IMAGE_STEPS if new else IMAGE_STEPS)
+    steps = steps if plan.image_steps is None else plan.image_steps
+    # Small batches would shake a trained network out of its optimum at any higher rate.
+    phase = trainer.phase("image", steps, IMAGE_RATE if new else IMAGE_RATE / 20)
+    train_image_network(network, views, phase, new)
+
+    photos = (views.photo(phase.rng(view, "calibrate")) for view in range(CALIBRATION_VIEWS))
+    examples = [image_inputs(photo.pixels, Budget.of(model)) for photo in photos]
+    arrays = trainer.finish("image", network, examples[0])
+    return arrays | {"image": quantised(arrays["image"], examples)}
 
 
-def _graph(samples: list[Sample], plan: Plan) -> Arrays:
-    samples = [sample for sample in samples if len(sample.packed.graph) > 1]
-    if not samples:
-        raise RegionmillError("the training images are all of one flat colour")
-    rng, scene = plan.begin(), max(samples, key=lambda sample: len(sample.packed.graph)).scene
+def _graph_phase(trainer: Trainer, model: Model) -> Arrays:
+    views, plan = trainer.views, trainer.plan
+    budget = Budget.of(model)
+    scene = describe(_example_image(), model, budget)
     graph_example = graph_inputs(scene)
-    graph_net = plan.started("graph", GraphNet(*(array.shape[1] for array in graph_example[:3])))
+    graph = GraphNetwork(_widths(graph_example))
+    predicted = graph_network(scene, Model(plan.method, exported("graph", graph, graph_example)))
+    mask_example = mask_inputs(scene, predicted, choose_seeds(scene, predicted, budget))
+    masks = MaskNetwork(_widths(mask_example))
+    trainer.begin("graph", graph)
+    trainer.begin("masks", masks)
+    phase = trainer.phase("graph", plan.scaled(GRAPH_STEPS), plan.rate(GRAPH_RATE))
+    train_graph_networks(graph, masks, views, model, phase)
+    return trainer.finish("graph", graph, graph_example) | trainer.finish(
+        "masks", masks, mask_example
+    )
 
-    def graph_arrays() -> Arrays:
-        return exported("graph", graph_net, graph_example, [(0,)] * 7 + [(1,), (0,)])
 
-    beliefs = believe(scene, Model(plan.method, graph_arrays()))
-    seeds = choose_seeds(scene, beliefs)
-    mask_net = plan.started("masks", MaskNet(seeds.placement.shape[-1], seeds.pairs.shape[-1]))
-    train_graph(graph_net, mask_net, samples, plan.scaled(GRAPH_STEPS), plan.rate(4e-3), rng)
-    mask_example = mask_inputs(scene, beliefs, seeds)
-    return graph_arrays() | exported("masks", mask_net, mask_example, [(0,)] * 5 + [(0, 1)])
+def _score_phase(trainer: Trainer, model: Model) -> Arrays:
+    views, plan, budget = trainer.views, trainer.plan, Budget.of(model)
+    scene = describe(_example_image(), model, budget)
+    example = score_inputs(scene, *find_candidates(scene, model, budget), budget)
+    network = ScoreNetwork(_widths(example))
+    trainer.begin("scores", network)
+    phase = trainer.phase("scores", plan.scaled(SCORE_STEPS), plan.rate(SCORE_RATE))
+    train_score_network(network, views, model, phase)
+    return trainer.finish("scores", network, example)
 
 
-def _scores(samples: Iterable[Sample], model: Model, plan: Plan) -> Arrays:
-    rng = plan.begin()
-    rows = [candidate_rows(sample, model, rng) for sample in samples]
-    example = rows[0].measurements, rows[0].states
-    network = plan.started("scores", ScoreNet(*(array.shape[1] for array in example)))
-    train_scores(network, rows, plan.scaled(SCORE_STEPS, least=200), plan.rate(4e-3), rng)
-    return exported("scores", network, example, [(0,), (0,)])
+def _example_image() -> np.ndarray:
+    """Return a picture with many superpixels, from which the exporter learns the inputs' shapes."""
+    blocks = np.random.default_rng(0).integers(256, size=(24, 32, 3), dtype=np.uint8)
+    return blocks.repeat(8, axis=0).repeat(8, axis=1)
+
+
+def _widths(inputs: Arrays) -> dict[str, int]:
+    return {name: array.shape[-1] for name, array in inputs.items()}
