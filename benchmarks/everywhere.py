@@ -24,6 +24,8 @@ data = r.ProposalDataset(sys.argv[1], top_k=16, masks=True, view=r.RandomResized
 for index in range(len(data)):
     data[index]
 """
+OF_OBJECTS = ("yolo", "crops")
+RESOLUTIONS = (256, 512, 1024, 2048, 3072)
 BOX = "<annotation><object><name>x</name><bndbox>{}</bndbox></object></annotation>".format(
     "<xmin>9</xmin><ymin>9</ymin><xmax>60</xmax><ymax>60</ymax>"
 )
@@ -70,6 +72,17 @@ def command(*arguments, program=("-m", "regionmill"), env=None):
     return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
 
 
+def grown(images):
+    """Add a hundredth more images to a folder of links."""
+    for image in sorted(images.iterdir())[::100]:
+        image.with_stem(f"new-{image.stem}").symlink_to(image.resolve())
+    return images
+
+
+def selection(format_name):
+    return ["--objects"] if format_name in OF_OBJECTS else ["--top-k", 100]
+
+
 def interface_column(scratch, method, paths, count):
     folder = scratch / f"{method}-{count}"
     images, store, truth = folder / "images", folder / "s.zarr", folder / "truth"
@@ -78,10 +91,13 @@ def interface_column(scratch, method, paths, count):
         (truth / f"{image.stem}.xml").write_text(BOX)
     return {
         "`run`": command("run", images, store, "--method", method),
+        "`run --update`, 1% added": command("run", grown(images), store, "--update"),
+        "`merge`": command("merge", store, folder / "merged.zarr"),
+        "`status --verify`": command("status", store, "--verify"),
         "`evaluate`, boxes": command("evaluate", store, "--truth", truth),
         **{
-            f"`export` {name}, top 100": command(
-                "export", store, folder / name, "--format", name, "--top-k", 100
+            f"`export` {name}, {'objects' if name in OF_OBJECTS else 'top 100'}": command(
+                "export", store, folder / name, "--format", name, *selection(name)
             )
             for name in FORMATS
         },
@@ -98,16 +114,33 @@ def start_row(scratch, method, path):
     images.mkdir()
     for horse in sorted((DATA / "horses/train/images").iterdir())[:20]:
         (images / horse.name).symlink_to(horse)
-    data = ("--images", images, "--masks") if method == "multicue" else (images, "--truth")
     effort = ("--effort", 0.01) if method in ("fast", "deep") else ()
-    train = command("train", method, *data, masks, *effort, "--out", scratch / f"{method}.npz")
+    train = command(
+        "train", method, images, "--truth", masks, *effort, "--out", scratch / f"{method}.npz"
+    )
     return [f"`{method}`", first, later, train]
+
+
+def tiled(photos):
+    """64 photos as one of 12 megapixels, which has detail for every resolution."""
+    tiles = [cv2.resize(photo, (500, 375)) for photo in photos[:64]]
+    return np.vstack([np.hstack(tiles[start : start + 8]) for start in range(0, 64, 8)])
+
+
+def resolution_row(method, large):
+    propose(large, method, resolution=700)  # compile
+    cells = []
+    for resolution in RESOLUTIONS:
+        began = time.process_time()
+        propose(large, method, resolution=resolution)
+        cells.append(f"{1000 * (time.process_time() - began):,.0f}")
+    return [f"`{method}`", *cells]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
-    parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 10_000])
+    parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 2_000])
     parts = ["propose", "start", "commands"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
@@ -127,8 +160,11 @@ def main():
         one_thread()
         photos = [as_pixels(path, "stored") for path in paths]
         unusual = unusual_images(photos[:5])
-        header = ["`propose`, ms", "Median photo", "Slowest photo", *unusual, "Worst (target 3x)"]
+        header = ["`propose`, ms", "Median photo", "Slowest photo", *unusual, "Worst"]
         table(header, (propose_row(method, photos, unusual) for method in args.methods))
+        learned = [method for method in args.methods if METHODS[method].max_resolution >= 3072]
+        header = ["`propose`, ms, by resolution", *(f"{side:,}" for side in RESOLUTIONS)]
+        table(header, (resolution_row(method, tiled(photos)) for method in learned))
 
 
 if __name__ == "__main__":
