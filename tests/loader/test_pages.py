@@ -20,7 +20,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
-    store_from("out.zarr", open_source(write_images(tmp_path / "photos", 5)))
+    store = store_from("out.zarr", open_source(write_images(tmp_path / "photos", 5)))
     names = {}
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert blocks
@@ -30,3 +30,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
                 assert main(shlex.split(line)[1:]) == 0, line
         elif all(map(find_spec, re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE))):
             exec(code, names)
+    if page == "exports.md":
+        assert names["key_of"] == dict(enumerate(store.keys))
+    else:
+        assert names["images"].shape == (5, 3, 224, 224) and names["masks"].any()
+        assert names["boxes"].shape[1] == 4
