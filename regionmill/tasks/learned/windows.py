@@ -7,7 +7,7 @@ import numpy as np
 
 from regionmill.jit import kernel, trailing_zeros
 from regionmill.methods import DEFAULT_RESOLUTION
-from regionmill.regions.bits import as_words, bounds, distinct
+from regionmill.regions.bits import as_words, bounds, distinct, sums
 from regionmill.regions.labelmap import LabelMap
 from regionmill.tasks.learned.budget import Budget
 from regionmill.tasks.learned.scoring import Scored
@@ -44,8 +44,9 @@ def search_windows(image: np.ndarray, model: Model, search: Search) -> Scored:
     bits = np.concatenate([_snapped(window, scored, labels, areas) for window, scored in found])
     estimates = zip(*(scored[3:] for _, scored in found), strict=True)
     joined = Scored(labels, areas, bits, *map(np.concatenate, estimates))
-    # An image this large holds many things, so finding each once counts for more than second tries.
-    joined = joined._replace(merits=joined.merits**0.7)
+    # The large regions would otherwise be crowded out by the many small ones of all windows.
+    percent = 100 * sums(bits, areas) / labels.size
+    joined = joined._replace(merits=joined.merits * (np.clip(percent, 1, 4) / 4) ** 0.3)
     # Of several copies, the one that was judged best stays.
     best_first = np.argsort(-joined.merits, kind="stable")
     return joined.subset(best_first[distinct(bits[best_first])])
