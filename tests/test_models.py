@@ -79,7 +79,7 @@ def test_without_network_or_copy_the_error_says_what_to_do(monkeypatch):
     ("file", "digest", "array", "shape"),
     [
         ("fast", "4af38a8e28adcade", "scores", (65663,)),
-        ("fast-v2", "72842505c3c3bce1", "budget", (6,)),
+        ("fast-v2", "47578db5d8112f77", "budget", (6,)),
         ("gls", "fae9daaa09ba59f9", "triplets", (1080, 3)),
     ],
 )

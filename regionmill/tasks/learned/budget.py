@@ -16,7 +16,7 @@ class Budget(NamedTuple):
     detections: int = 0
     patches: int = 600  # DINOv2's tokens
     zoom: int = 100  # in percent: how much the image is enlarged for the image network
-    pools_states: bool = True  # whether the score network sees the graph network's states
+    outline_states: bool = True  # whether the score network sees the edges' states too
 
     @classmethod
     def of(cls, model: Model, resolution: int = DEFAULT_RESOLUTION) -> "Budget":

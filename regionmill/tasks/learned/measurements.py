@@ -21,11 +21,8 @@ def score_inputs(
 ) -> dict[str, np.ndarray]:
     """Return the score network's inputs, each with a row for every candidate."""
     bits = candidates.bits
-    if not budget.pools_states:
-        none = np.s_[:, :0]
-        predicted = predicted._replace(
-            states=predicted.states[none], edge_states=predicted.edge_states[none]
-        )
+    if not budget.outline_states:
+        predicted = predicted._replace(edge_states=predicted.edge_states[:, :0])
     per_node = [np.ones_like(scene.shares), predicted.figure, scene.cells, scene.cells[:, :4] ** 2]
     totals = sums(bits, np.column_stack([*per_node, predicted.states]) * scene.shares[:, None])
     area = totals[:, 0]

@@ -27,7 +27,7 @@ from regionmill.training.learned.score_training import train_score_network
 from regionmill.training.learned.views import Views
 
 BUDGETS = {
-    "fast": Budget(superpixels=1200, seeds=96, detections=128, patches=0, pools_states=False),
+    "fast": Budget(superpixels=1200, seeds=96, detections=128, patches=0, outline_states=False),
     "deep": Budget(superpixels=1800, seeds=128, detections=176, patches=266, zoom=125),
 }
 # The steps at an effort of 1, and the peak learning rates of new networks.
