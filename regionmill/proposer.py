@@ -70,9 +70,9 @@ class Proposer:
         settings = self.settings
         method = METHODS[settings.method]
         size = pixels.shape[:2] if size is None else size
-        # Filters drop regions, and so may shrinking the result of an enlarged image.
-        drops_some = settings.filters or settings.resolution > DEFAULT_RESOLUTION
-        limit = None if drops_some else settings.top_k
+        limit = None if settings.filters else settings.top_k
+        if settings.resolution > DEFAULT_RESOLUTION:
+            limit = stage(limit_unless_enlarged)(limit, size, settings.resolution)
         image = stage(working_image)(pixels, settings.resolution, size)
         with one_blas_thread():
             ranked = method.module.recipe(image, self.model, limit, stage, **settings.options)
@@ -127,6 +127,12 @@ def propose(
     proposer = Proposer.load(Settings.of(method=method, top_k=top_k, **settings), model, backbone)
     picture = proposer.decode(image)
     return proposer(picture.pixels, directly, picture.size)
+
+
+def limit_unless_enlarged(limit: int | None, size: Size, resolution: int) -> int | None:
+    """Return `limit`, or None for an enlarged image, some of whose regions will vanish."""
+    height, width = working_size(size, resolution)
+    return None if height * width > size[0] * size[1] else limit
 
 
 def finish(ranked: Ranked, size: Size, settings: Settings) -> Proposals:

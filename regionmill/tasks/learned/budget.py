@@ -24,9 +24,9 @@ class Budget(NamedTuple):
         full = cls(*model["budget"].tolist()) if "budget" in model.arrays else cls()
         scale = resolution / DEFAULT_RESOLUTION
         return full._replace(
-            superpixels=round(full.superpixels * scale**1.6),
-            seeds=round(full.seeds * scale**1.4),
-            detections=round(full.detections * scale**1.4),
+            superpixels=round(full.superpixels * scale**1.9),
+            seeds=round(full.seeds * scale**1.6),
+            detections=round(full.detections * scale**1.6),
             patches=round(full.patches * scale**1.5),
         )
 
