@@ -14,7 +14,6 @@ from regionmill.regions.bits import distinct, pack
 
 Size = tuple[int, int]
 
-WORKING_SIDE = DEFAULT_RESOLUTION
 MAX_ENLARGEMENT = 2
 WORKING_PIXELS = 200_000  # at the default resolution
 
