@@ -1,6 +1,7 @@
 """Make stores and image folders for tests, without a cluster."""
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,9 +50,9 @@ class SearchHere(ShardSearch):
     """A worker without a child process."""
 
     def __init__(self, store, proposer):
-        process = SimpleNamespace(call=ImageSearch(proposer, store.manifest))
+        process = SimpleNamespace(map=partial(map, ImageSearch(proposer, store.manifest)))
         self.shards, self._pool = store.shards, SimpleNamespace(borrow=lambda: nullcontext(process))
-        self._images_at_once = 1
+        self._batches_at_once = 1
 
 
 def store_from(url, source, proposer=None, shard_size=4, skip=(), category_id=None, **options):

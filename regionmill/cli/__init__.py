@@ -1,6 +1,8 @@
 """Propose class-independent object regions for images, and measure, export and show them."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -31,6 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     progress.hide_size_warning()
+    atexit.register(gc.freeze)  # or Python would spend a tenth of a second freeing its modules
     try:
         with progress.shown(not getattr(args, "quiet", False)):
             status = args.main(args)

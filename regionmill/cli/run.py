@@ -18,6 +18,8 @@ from typing import Any
 
 from regionmill.cli import cluster, options
 from regionmill.cli.label_options import add_label_options
+from regionmill.pipeline.cluster import MAX_CHILDREN, Cluster
+from regionmill.pipeline.processes import head_start, rare_garbage_collection
 
 _PASSED_ON = (
     *("split", "images", "truth", "skip_difficult", "keep_crowds", "truth_orientation"),
@@ -68,8 +70,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
-    from regionmill.pipeline.run import run
-    from regionmill.pipeline.summary import TooManyFailed
+
+    # This process keeps one core busy until it has a plan, and the others can start workers.
+    is_local = not (args.scheduler or args.scheduler_file)
+    spare_cores = min(Cluster(args.workers).cores, MAX_CHILDREN) - 1 if is_local else 0
+    with head_start(spare_cores, "regionmill.pipeline.worker:load_libraries"):
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
+    with rare_garbage_collection():
+        from regionmill.pipeline.run import run
+        from regionmill.pipeline.summary import TooManyFailed
 
     chosen = {name: getattr(args, name) for name in _PASSED_ON if name in args}
     with cluster.connected(args) as where:

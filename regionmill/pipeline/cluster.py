@@ -12,6 +12,9 @@ from regionmill.errors import RegionmillError
 if TYPE_CHECKING:  # Dask takes half a second to import, which a small local job does without
     from distributed import Client
 
+# One process can read and write for this many children.
+MAX_CHILDREN = 8
+
 
 @dataclass(frozen=True)
 class Cluster:

@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 
 from regionmill.keywords import with_keywords
-from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.cluster import MAX_CHILDREN, Cluster
 from regionmill.pipeline.evaluate import measure_store
 from regionmill.pipeline.plan import (
     IMAGE_TIMEOUT,
@@ -42,9 +42,8 @@ from regionmill.storage.truth import Matching, match, open_truth
 if TYPE_CHECKING:
     from distributed import Client
 
-# One process can read and write for this many children. For more, on a run long enough to repay
-# its start, a local Dask cluster gives each child a parent of its own.
-_MAX_CHILDREN = 8
+# On more than `MAX_CHILDREN` cores, a longer run than this repays the start of a local Dask
+# cluster, which gives each child process a parent of its own.
 _SMALL_RUN = 2000  # images
 
 
@@ -236,7 +235,7 @@ def _weight_files(existing: Manifest | None, **given: Location | None) -> dict[s
 
 def _with_client(stack: ExitStack, cluster: Cluster, plan: Plan) -> Cluster:
     """Connect once for the whole run, or start a local Dask cluster where that pays."""
-    if cluster.is_local and plan.to_search.sum() > _SMALL_RUN and cluster.cores > _MAX_CHILDREN:
+    if cluster.is_local and plan.to_search.sum() > _SMALL_RUN and cluster.cores > MAX_CHILDREN:
         from regionmill.pipeline.dask_clients import local_client
 
         workers = min(cluster.cores, len(plan.shards_with_work()[0]))

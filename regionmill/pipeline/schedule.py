@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import queue
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from regionmill.errors import RegionmillError
@@ -159,15 +161,17 @@ def _on_workers(
     progress: Progress,
     ordered: bool,
 ) -> Iterator[Any]:
+    """Keep the workers supplied with tasks, repeat those that are lost, and yield the results."""
     running: dict[int, _Running] = {}
-    results: dict[int, Any] = {}  # those that wait for an earlier task
+    held_back: dict[int, Any] = {}  # results that wait for an earlier task's
+    due: deque[int] = deque()  # if `ordered`, the tasks whose results have not been yielded
     while True:
-        while len(running) + len(results) < workers.backlog():
-            if (following := next(numbered, None)) is None:
-                break
-            number, task = following
+        room = max(workers.backlog() - len(running) - len(held_back), 0)
+        for number, task in islice(numbered, room):
             running[number] = _Running(task)
             workers.submit(number, task)
+            if ordered:
+                due.append(number)
         if not running:
             return
 
@@ -177,7 +181,8 @@ def _on_workers(
         except queue.Empty:
             progress.update(0)
             continue
-        if (state := running.get(event.number)) is None:
+        state = running.get(event.number)
+        if state is None:
             continue  # a report that its task's result has overtaken
         if isinstance(event, Reported):
             progress.update(max(event.images - state.images_done, 0))
@@ -187,12 +192,13 @@ def _on_workers(
             workers.submit(event.number, state.task)
         else:
             progress.update(sizes[event.number] - state.images_done)
-            results[event.number] = event.outcome
             del running[event.number]
-
-        for number in sorted(results):
-            if not (ordered and running and min(running) < number):
-                yield results.pop(number)
+            if ordered:
+                held_back[event.number] = event.outcome
+            else:
+                yield event.outcome
+        while due and due[0] in held_back:
+            yield held_back.pop(due.popleft())
 
 
 def _raise_unless_repeatable(error: BaseException, state: _Running, max_losses: int) -> None:

@@ -11,7 +11,7 @@ import re
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -37,6 +37,8 @@ if TYPE_CHECKING:  # only the child process loads the methods
     from regionmill.proposer import Proposer
 
 _TRIES = 2  # an image has failed when it has ended its own process this often
+# Small files go to the child process several at a time, which saves waking threads for each.
+_BATCH_BYTES, _BATCH_IMAGES = 256 << 10, 16
 _LIBRARIES = ("numpy", "numba", "scipy", "pillow", "onnxruntime")
 _OPENCV_BUILDS = tuple(f"opencv-{a}python{b}" for a in ("", "contrib-") for b in ("", "-headless"))
 
@@ -48,6 +50,11 @@ class ShardTask(NamedTuple):
     images: Source  # all that the shard holds
     places: list[int]  # each one's row within the shard
     wanted: list[bool]  # whether it is to be searched, unless it has proposals by now
+
+
+class ImageResult(NamedTuple):
+    row: Row
+    stage_seconds: StageSeconds  # empty if the image failed
 
 
 class ShardResult(NamedTuple):
@@ -70,8 +77,8 @@ class ShardSearch(DrivesProcesses):
 
     def open(self, cores: int) -> None:
         self._pool = Pool(self.image_search, cores, self.image_timeout)
-        # With two images at once, a shard takes over a core while another is written or has ended.
-        self._images_at_once = min(cores, 2)
+        # With two at once, a shard takes over a core while another is written or has ended.
+        self._batches_at_once = min(cores, 2)
 
     def close(self) -> None:
         self._pool.close()
@@ -104,32 +111,66 @@ class ShardSearch(DrivesProcesses):
                 todo.append(index)
 
         stage_seconds: Counter[str] = Counter()
-        timed = 0
+        tried = timed = 0
+        planned = sum(task.wanted)  # the client's count, which knows nothing of damage
         contents = task.images.read_many(todo)
-        results = map_ahead(self._search, contents, self._images_at_once)
-        with closing(contents), closing(results):
-            for count, (index, (row, seconds)) in enumerate(zip(todo, results, strict=True), 1):
-                rows[task.places[index]] = row
-                stage_seconds.update(seconds)
-                timed += bool(seconds)
-                report_progress(min(count, sum(task.wanted)))
+        searched = map_ahead(self._search, _batches(contents), self._batches_at_once)
+        with closing(contents), closing(searched):
+            for results in searched:
+                for result in results:
+                    rows[task.places[todo[tried]]] = result.row
+                    stage_seconds.update(result.stage_seconds)
+                    timed += bool(result.stage_seconds)
+                    tried += 1
+                report_progress(min(tried, planned))
         if todo:
             self.shards.write(task.shard, rows)
-        return ShardResult(len(todo), timed, dict(stage_seconds), library_versions())
+        return ShardResult(tried, timed, dict(stage_seconds), library_versions())
 
-    def _search(self, data: bytes | OSError) -> tuple[Row, StageSeconds]:
-        if isinstance(data, OSError):
-            status = Status.BAD if data.errno == errno.EFBIG else Status.UNREADABLE
-            return Row.failed(status, f"cannot read: {files.describe(data)}"), {}
-        for _ in range(_TRIES):
+    def _search(self, batch: list[bytes | OSError]) -> list[ImageResult]:
+        """Return a result for each image, given its file or the reason why that is unreadable."""
+        found = iter(self._search_files([data for data in batch if not isinstance(data, OSError)]))
+        return [_unreadable(data) if isinstance(data, OSError) else next(found) for data in batch]
+
+    def _search_files(self, contents: list[bytes]) -> list[ImageResult]:
+        """Have a child process search some files. If it dies, another goes on where it was."""
+        results: list[ImageResult] = []
+        deaths: Counter[int] = Counter()  # by index of the image
+        while len(results) < len(contents):
             with self._pool.borrow() as process:
                 try:
-                    return process.call(data)  # type: ignore[no-any-return]
+                    for result in process.map(contents[len(results) :]):
+                        results.append(result)
                 except ProcessDied as error:
                     if self._pool.closed:
                         raise
-                    cause = f"{error}, twice"
-        return Row.failed(Status.CRASHED, cause, image_checksum(data)), {}
+                    index = len(results)
+                    deaths[index] += 1
+                    if deaths[index] == _TRIES:
+                        checksum = image_checksum(contents[index])
+                        results.append(_failure(Status.CRASHED, f"{error}, twice", checksum))
+        return results
+
+
+def _batches(contents: Iterable[bytes | OSError]) -> Iterator[list[bytes | OSError]]:
+    batch, size = [], 0
+    for data in contents:
+        batch.append(data)
+        size += 0 if isinstance(data, OSError) else len(data)
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_IMAGES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _unreadable(error: OSError) -> ImageResult:
+    status = Status.BAD if error.errno == errno.EFBIG else Status.UNREADABLE
+    return _failure(status, f"cannot read: {files.describe(error)}")
+
+
+def _failure(status: Status, cause: str, checksum: tuple[int, int] = (0, 0)) -> ImageResult:
+    return ImageResult(Row.failed(status, cause, checksum), {})
 
 
 @dataclass(frozen=True)
@@ -144,21 +185,29 @@ class ImageSearch:
         pixels = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
         Row.of(self.manifest, self.proposer(pixels.repeat(6, 0).repeat(6, 1)), 1, (0, 0))
 
-    def __call__(self, data: bytes) -> tuple[Row, StageSeconds]:
-        """Return the row, and the seconds spent in each stage if the search succeeded."""
+    def __call__(self, data: bytes) -> ImageResult:
         timer, checksum = _StageTimer(), image_checksum(data)
         try:
             pixels, exif, size = timer(self.proposer.decode)(data)
             proposals = self.proposer(pixels, timer, size)
             row = timer(Row.of, "compress")(self.manifest, proposals, exif, checksum)
         except BadImage as error:
-            return Row.failed(Status.BAD, str(error), checksum), {}
+            return _failure(Status.BAD, str(error), checksum)
         except MemoryError:
-            return Row.failed(Status.UNREADABLE, "out of memory"), {}
+            return _failure(Status.UNREADABLE, "out of memory")
         except Exception as error:
             cause = f"the method failed: {type(error).__name__}: {files.describe(error)}"
-            return Row.failed(Status.BAD, cause, checksum), {}
-        return row, timer.seconds
+            return _failure(Status.BAD, cause, checksum)
+        return ImageResult(row, timer.seconds)
+
+
+def load_libraries() -> None:
+    """In a child that has no method yet, load what every method needs. Numba takes longest."""
+    import regionmill.proposer  # noqa: F401
+    from regionmill.regions.compaction import compacted
+    from regionmill.regions.labelmap import LabelMap
+
+    compacted(LabelMap.stretched(np.zeros((1, 1), np.uint16), (1, 1)), np.ones((1, 1), np.uint8))
 
 
 class _StageTimer:
@@ -197,6 +246,7 @@ def library_versions() -> dict[str, str]:
 
 @contextmanager
 def _blaming(problem: str) -> Iterator[None]:
+    """Put `problem` before the cause of any failure to reach storage in this block."""
     try:
         yield
     except (OSError, RegionmillError) as error:

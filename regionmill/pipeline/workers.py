@@ -1,4 +1,4 @@
-"""Workers that all hold one function, and those of them that are on this machine."""
+"""What the scheduler needs of a set of workers, and the workers of this machine."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def report_progress(images: int) -> None:
 
 
 class Reported(NamedTuple):
-    """A task is under way."""
+    """A task is under way, and has done so many images."""
 
     number: int
     images: int
@@ -150,4 +150,5 @@ class _InChild(DrivesProcesses):
 
     def __call__(self, task: Any) -> Any:
         with self._pool.borrow() as process:
-            return process.call(task)
+            [result] = process.map([task])
+        return result

@@ -78,7 +78,7 @@ def test_a_users_client_is_left_open_and_clean_and_each_worker_got_the_method_on
 
 
 def test_many_workers_get_a_local_cluster(execute, script, store, undisturbed, monkeypatch, capfd):
-    monkeypatch.setattr("regionmill.pipeline.run._MAX_CHILDREN", 0)
+    monkeypatch.setattr("regionmill.pipeline.run.MAX_CHILDREN", 0)
     monkeypatch.setattr("regionmill.pipeline.run._SMALL_RUN", 0)
     execute()
     assert os.getpid() not in script.workers()

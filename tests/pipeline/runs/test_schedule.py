@@ -4,12 +4,15 @@ import os
 import signal
 import time
 
+import cloudpickle
+import psutil
 import pytest
 
 from regionmill import progress
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.dask_clients import local_client
+from regionmill.pipeline.processes import Pool, head_start
 from regionmill.pipeline.schedule import map_tasks
 
 
@@ -53,6 +56,21 @@ def test_a_task_whose_process_dies_is_repeated(tmp_path):
         return number
 
     assert mapped(die_once, 3, Cluster(workers=2)) == [0, 1, 2]
+
+
+def test_a_pool_takes_a_process_that_was_started_early_and_the_others_end():
+    def children():
+        return {child.pid for child in psutil.Process().children()} - before
+
+    before = {child.pid for child in psutil.Process().children()}
+    pool = Pool(cloudpickle.dumps(lambda _: os.getpid()), size=1)
+    with head_start(2, "os:getpid"):
+        early = children()
+        with pool.borrow() as process:
+            [pid] = process.map([None])
+    assert len(early) == 2 and pid in early and children() == {pid}
+    pool.close()
+    assert not children()
 
 
 def test_a_short_job_stays_in_this_process():
