@@ -44,11 +44,13 @@ class Proposer:
     def load(
         cls, settings: Settings, model: PathLike | None = None, backbone: PathLike | None = None
     ) -> "Proposer":
+        """Read the method's shipped model, or the file `model`, unless it was read lately."""
         if backbone is not None and settings.method != "deep":
             raise RegionmillError(f"backbone is a setting of deep, not of {settings.method}")
-        changed = os.stat(model).st_mtime_ns if model and os.path.exists(model) else None
-        paths = (None if path is None else os.path.abspath(path) for path in (model, backbone))
-        return cls(settings, _weights(settings.method, *paths, changed))
+        model_path = None if model is None else os.path.abspath(model)
+        backbone_path = None if backbone is None else os.path.abspath(backbone)
+        modified = os.stat(model).st_mtime_ns if model and os.path.exists(model) else None
+        return cls(settings, _weights(settings.method, model_path, backbone_path, modified))
 
     @property
     def fingerprint(self) -> dict[str, Any]:
@@ -151,7 +153,8 @@ def finish(ranked: Ranked, size: Size, settings: Settings) -> Proposals:
 
 
 @lru_cache(maxsize=4)
-def _weights(method: str, path: str | None, backbone: str | None, _changed: int | None) -> Model:
+def _weights(method: str, path: str | None, backbone: str | None, _modified: int | None) -> Model:
+    """Load a model. The file's time is an argument so that a file written anew is read anew."""
     model = load_model(method, path)
     if method == "deep":
         from regionmill.models.backbone import with_backbone

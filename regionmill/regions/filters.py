@@ -67,7 +67,8 @@ class Filters:
     def of(cls, **given: Any) -> Self:
         """Check a user's keywords. Raises `RegionmillError` for an unknown name."""
         names = [field.name for field in fields(cls)]
-        if unknown := sorted(given.keys() - names):
+        unknown = sorted(given.keys() - names)
+        if unknown:
             kind = cls.__name__.lower().removesuffix("s")
             raise RegionmillError(f"unknown {kind} {unknown[0]!r}; there are: {', '.join(names)}")
         # NumPy's scalars become plain numbers, which a store can write as JSON.
@@ -81,8 +82,10 @@ class Filters:
                 allowed = "from 0 to 1" if top == 1 else "of 0 or more"
                 raise RegionmillError(f"{name} must be a number {allowed}, not {value!r}")
         least, most = self.min_area, self.max_area
-        if least is not None and most is not None and least > most and (least < 1 or most > 1):
-            raise RegionmillError(f"min_area {least} is above max_area {most}")
+        if least is not None and most is not None:
+            is_pixels_against_share = least >= 1 and most <= 1
+            if least > most and not is_pixels_against_share:
+                raise RegionmillError(f"min_area {least} is above max_area {most}")
         if not isinstance(self.objects, bool):
             raise RegionmillError(f"objects must be True or False, not {self.objects!r}")
         if self.min_confidence is not None and not self.objects:

@@ -32,6 +32,7 @@ def pick_objects(
 
 @kernel
 def _pick(words: np.ndarray, areas: np.ndarray, sure: np.ndarray) -> np.ndarray:
+    """Take the regions in turn, and tell which of them the earlier picks leave free enough."""
     picked = np.zeros(len(words), np.bool_)
     smallest_owner = np.full(len(areas), np.inf)  # the least area of a superpixel's objects
     members = np.empty(len(areas), np.int64)
@@ -44,6 +45,7 @@ def _pick(words: np.ndarray, areas: np.ndarray, sure: np.ndarray) -> np.ndarray:
                 word &= word - np.uint64(1)
                 area += areas[members[count]]
                 count += 1
+        # A sure region may stand in front of an object this large, which then does not count.
         far_larger = area / IN_FRONT_MAX_SHARE if sure[row] else np.inf
         shared = 0
         for member in members[:count]:

@@ -6,6 +6,7 @@ from regionmill.jit import kernel, popcount
 from regionmill.regions.bits import as_words
 
 SKETCH_BITS = 2048
+_BATCH_BYTES = 1 << 22
 
 
 def diverse_order(
@@ -30,19 +31,21 @@ def sketch(bits: np.ndarray, areas: np.ndarray) -> np.ndarray:
 
     Each superpixel is a run of bits, of at least one and longer with its area.
     """
+    # The bits that are left to share out by area, once each superpixel has its first.
     spare = max(SKETCH_BITS - 1 - len(areas), min(2 * len(areas) // 3, 2 * SKETCH_BITS))
     widths = 1 + (areas * (spare / areas.sum(dtype=np.float64))).astype(np.int64)
-    return _sketch(as_words(bits), np.concatenate([[0], np.cumsum(widths)]))
+    starts = np.concatenate([[0], np.cumsum(widths)])
+    # In batches, since `as_words` copies and a large image's bits take hundreds of megabytes.
+    batches = np.array_split(bits, bits.size // _BATCH_BYTES + 1)
+    return np.concatenate([_sketch(as_words(batch), starts) for batch in batches])
 
 
 @kernel
 def shared_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the intersections of two sets of sketches, float32 (len(first), len(second))."""
     columns = np.ascontiguousarray(second.T)  # so that the inner loop runs over `second`
-    shared, counts = (
-        np.empty((len(first), len(second)), np.float32),
-        np.empty(len(second), np.int64),
-    )
+    shared = np.empty((len(first), len(second)), np.float32)
+    counts = np.empty(len(second), np.int64)
     for row in range(len(first)):
         counts[:] = 0
         for column in range(len(columns)):
@@ -57,6 +60,7 @@ def shared_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Widen each set's member i to the bits from `starts[i]` up to `starts[i + 1]`."""
     one, everything = np.uint64(1), ~np.uint64(0)
     sketches = np.zeros((len(words), (starts[-1] + 512) // 512 * 8), np.uint64)
     for row in range(len(words)):
@@ -84,17 +88,16 @@ def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
 def _pick(
     sketches: np.ndarray, scores: np.ndarray, limit: int, squared: bool
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel of `diverse_order`: a lazy greedy search."""
     count, width = sketches.shape
     sizes = np.zeros(count, np.int32)
     for row in range(count):
         for column in range(width):
             sizes[row] += popcount(sketches[row, column])
     # Values only fall, so a region need be compared with later picks only when it is in the lead.
-    values, overlaps, compared = (
-        scores.copy(),
-        np.zeros(count, np.float32),
-        np.zeros(count, np.int32),
-    )
+    values = scores.copy()
+    overlaps = np.zeros(count, np.float32)  # its greatest IoU with the picks compared so far
+    compared = np.zeros(count, np.int32)  # how many picks those are
     leaders = np.empty(2 * count, np.int32)  # a tournament, whose leaf count + i is region i
     for slot in range(2 * count - 1, 0, -1):
         leaders[slot] = slot - count if slot >= count else _better(leaders, values, slot)

@@ -50,17 +50,13 @@ class Model:
 
 
 class Ranked(NamedTuple):
-    """Distinct regions at the working size, best first.
+    """Distinct regions at the working size, best first."""
 
-    labels: (h, w). bits: a row per region. scores: never rising;
-    without them, the rank gives the score.
-    """
-
-    labels: np.ndarray
-    bits: np.ndarray
-    scores: np.ndarray | None = None
-    predicted_iou: np.ndarray | None = None
-    objectness: np.ndarray | None = None
+    labels: np.ndarray  # (h, w): the superpixels
+    bits: np.ndarray  # a row for each of n regions
+    scores: np.ndarray | None = None  # (n,), never rising; by default, one over the rank
+    predicted_iou: np.ndarray | None = None  # (n,)
+    objectness: np.ndarray | None = None  # (n,)
 
     def shrunk(self, size: Size) -> "Ranked":
         """Return these regions at a smaller size, less those that vanish or become copies."""
@@ -68,8 +64,8 @@ class Ranked(NamedTuple):
         present = np.bincount(labels.ravel(), minlength=8 * self.bits.shape[1]) > 0
         bits = (self.bits & pack(present))[:, : labels.max() // 8 + 1]
         kept = distinct(bits)
-        scores, predicted_iou, objectness = (None if v is None else v[kept] for v in self[2:])
-        return Ranked(labels, bits[kept], scores, predicted_iou, objectness)
+        estimates = self.scores, self.predicted_iou, self.objectness
+        return Ranked(labels, bits[kept], *(None if e is None else e[kept] for e in estimates))
 
 
 def working_size(size: Size, resolution: int = DEFAULT_RESOLUTION) -> Size:
@@ -84,7 +80,10 @@ def working_size(size: Size, resolution: int = DEFAULT_RESOLUTION) -> Size:
 def working_image(
     pixels: np.ndarray, resolution: int = DEFAULT_RESOLUTION, size: Size | None = None
 ) -> np.ndarray:
-    """Resize RGB uint8 pixels to the working size. `size` is the image's own, if they are less."""
+    """Resize RGB uint8 pixels to the working size.
+
+    `size` is the image's own (H, W), if it was decoded smaller.
+    """
     height, width = working_size(size or (pixels.shape[0], pixels.shape[1]), resolution)
     if (height, width) == pixels.shape[:2]:
         return np.require(pixels, requirements=["C", "W"])

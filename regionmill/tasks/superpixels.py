@@ -160,6 +160,7 @@ def _join_flat_blocks(
 def _join(
     distances: np.ndarray, areas: np.ndarray, k: float, min_area: int, most: int, flat: int
 ) -> np.ndarray:
+    """Join pixels in order of rising `distances` (2, h, w), by union-find; return the labels."""
     _, height, width = distances.shape
     count = height * width
     parents = np.empty(count, np.uint32)
@@ -213,6 +214,7 @@ def _join(
 
 @kernel(fastmath=True)
 def _cluster(lab: np.ndarray, size: float, compactness: float, iterations: int) -> np.ndarray:
+    """SLIC's k-means: return each pixel's cluster, (h, w). A cluster may lie in pieces."""
     _, height, width = lab.shape
     rows, cols = max(1, int(height / size + 0.5)), max(1, int(width / size + 0.5))
     clusters = np.empty((height, width), np.int32)

@@ -6,8 +6,8 @@ import pytest
 
 from regionmill import RegionmillError, propose
 from regionmill.regions.overlap import Patch, mask_ious
+from regionmill.tasks.learned.stitching import _hosts
 from regionmill.tasks.learned.tiling import MAX_SIDE, OVERLAP, levels
-from regionmill.tasks.learned.windows import _hosts
 from regionmill.tasks.recipe import working_size
 from tests.helpers import scene
 from tests.regions.test_proposals import tight_boxes

@@ -37,8 +37,8 @@ def detect(cells: Cells, prototypes: np.ndarray, centres: np.ndarray, limit: int
     """
     by_layer = cells.scores.reshape(-1, LAYERS, 2)
     scores = np.zeros((3, len(by_layer) * LAYERS), np.float32)
-    scores[:2, 0::LAYERS] = by_layer[:, 0].T
-    scores[2, 1::LAYERS] = by_layer[:, 1, 1]
+    scores[:2, 0::LAYERS] = by_layer[:, 0].T  # a whole is an object, or another region
+    scores[2, 1::LAYERS] = by_layer[:, 1, 1]  # a part is only ever a part
     middles, sizes = cells.centres.reshape(-1, 2), cells.sizes.reshape(-1, 2)
 
     order = np.argsort(-(PRIORITIES @ scores))
@@ -47,8 +47,8 @@ def detect(cells: Cells, prototypes: np.ndarray, centres: np.ndarray, limit: int
 
     weights = cells.mask_weights[np.unravel_index(chosen, cells.sizes.shape[:3])]
     logits = weights[:, :-1] @ prototypes.T
-    places = np.ascontiguousarray(centres.T)
-    _confine(logits, weights[:, -1] + 2, middles[chosen], sizes[chosen], places)
+    biases = weights[:, -1] + 2
+    _confine(logits, biases, middles[chosen], sizes[chosen], np.ascontiguousarray(centres.T))
     return Detections(logits, scores.take(chosen, axis=1), sizes[chosen])
 
 
@@ -71,7 +71,10 @@ def _confine(
     sizes: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """Add the bias, and a penalty that rises gently inside the box and steeply outside it."""
+    """Add to `logits` (d, n) each bias, and a penalty for the (2, n) `places` far from the box.
+
+    The penalty rises gently inside the box and steeply outside it, as in training.
+    """
     zero, one, steep = np.float32(0), np.float32(1), np.float32(1.5)
     limit = np.float32(MAX_LOGIT)
     for detection in range(len(logits)):

@@ -18,6 +18,12 @@ from regionmill.tasks.moments import central_moments, position_moments
 NEIGHBOURS = 8
 CONTEXT_LEVELS = (240, 60, 15)
 _COLOUR_STEPS = ([15, 30, 45, 62, 80], [-12, -3, 4, 14], [-14, -3, 7, 22])  # of L, a and b
+_COLOUR_BINS = 6 * 5 * 5
+
+# One layer's columns in `Scene.cells`: the predicted box's centre and log size, in the scene's
+# units, and the roots of its two scores.
+CELL_CENTRE, CELL_SIZE, CELL_SCORES = slice(0, 2), slice(2, 4), slice(4, 6)
+CELL_BOX = slice(0, 4)
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Scene:
     via: np.ndarray  # (n, NEIGHBOURS): the edges to those
     contact: np.ndarray  # (n, NEIGHBOURS): those edges' shares of the node's outline
     groups: np.ndarray  # (levels, n): each node's region at CONTEXT_LEVELS of a first hierarchy
-    cells: np.ndarray  # (n, LAYERS * 6): the boxes and scores predicted there; see `_cell_grid`
+    cells: np.ndarray  # (n, LAYERS * 6): the boxes and scores predicted there
     detections: Detections
 
     @property
@@ -54,19 +60,22 @@ def features(
 ) -> Scene:
     """Describe the superpixels and the boundaries between them."""
     labels, graph, along, groups = _first_hierarchy(parts, maps.contours)
-    count, unit = len(graph), np.float32(labels.size**0.5)
+    count = len(graph)
+    unit = np.float32(labels.size**0.5)
     extent = np.array(labels.shape[::-1], np.float32)
+
     x, y, xx, _, yy = central_moments(position_moments(labels, count))
     positions = np.stack([x, y], axis=1, dtype=np.float32)
     centres = (positions - extent / 2) / unit
     spreads = (np.stack([xx, yy], axis=1, dtype=np.float32) + 1 / 12) / unit**2
     colour_sums, boxes, points = scan_superpixels(labels, parts.lab, graph.areas)
     lab, lab_squares = np.split((colour_sums / graph.areas[:, None]).astype(np.float32), 2, axis=1)
+    colours = histograms(labels, _colour_words(parts.lab), count, _COLOUR_BINS)
+    colours /= graph.areas[:, None]
 
     def pooled(grid: np.ndarray) -> np.ndarray:
         return sample_grid(np.ascontiguousarray(grid), points / extent)
 
-    colours = histograms(labels, _colour_words(parts.lab), count, 150) / graph.areas[:, None]
     learned = [pooled(grid) for grid in maps.grids]
     descriptors = (
         np.sqrt(colours),
@@ -74,31 +83,33 @@ def features(
         *(_unit_length(pooled(grid)) for grid in patch_grids),
     )
     if maps.cells is None:
-        cells, detections = np.zeros((count, LAYERS * 6), np.float32), Detections.none(count)
+        cells = np.zeros((count, LAYERS * 6), np.float32)
+        detections = Detections.none(count)
     else:
         cells = pooled(_cell_grid(maps.cells, extent, unit))
         detections = detect(maps.cells, learned[-1], positions, budget.detections)
 
-    # The constants below only bring each feature to about unit size.
+    contours, colour_steps = along[:, :2], along[:, 2]
     first, second = graph.edges.T
-    outline = np.c_[graph.lengths, along[:, :2] * graph.lengths[:, None]]
-    outline = pool(first, outline, count) + pool(second, outline, count)
+    per_edge = np.c_[graph.lengths, contours * graph.lengths[:, None]]
+    around = pool(first, per_edge, count) + pool(second, per_edge, count)
     border = graph.border.sum(axis=1)
-    perimeter = outline[:, 0] + border
+    perimeter = around[:, 0] + border
+    # The constants below only bring each feature to about unit size.
     node_columns = [
         (lab - (50, 0, 0)) / 25,
-        np.log1p(np.sqrt(np.maximum(lab_squares - lab**2, 0))),
+        np.log1p(np.sqrt(np.maximum(lab_squares - lab**2, 0))),  # the colour's deviation
         np.log(perimeter**2 / graph.areas) - 4,
-        4 * outline[:, 1:] / perimeter[:, None],
+        4 * around[:, 1:] / perimeter[:, None],  # the mean contours around it
         np.log(spreads) / 2 + 4,
-        _colour_likelihood(colours, graph.areas),
-        _colour_likelihood(colours, border),
+        _colour_likelihood(colours, graph.areas),  # in the whole image
+        _colour_likelihood(colours, border),  # along the image's border
         *(placement(graph, centres, level)[level] for level in (np.arange(count), *groups)),
     ]
     edge_columns = [
-        along[:, :2],
-        np.log(along[:, :2] + 0.01) + 2,
-        np.log1p(along[:, 2]),
+        contours,
+        np.log(contours + 0.01) + 2,
+        np.log1p(colour_steps),
         np.log(graph.lengths) - 2,
         3 * graph.lengths / np.minimum(perimeter[first], perimeter[second]),
         np.log1p(np.abs(lab.take(first, axis=0) - lab.take(second, axis=0))) - 1,
@@ -127,7 +138,11 @@ def features(
 def _first_hierarchy(
     parts: Oversegmentation, contours: np.ndarray
 ) -> tuple[np.ndarray, Adjacency, np.ndarray, np.ndarray]:
-    """Return the labels, their graph, the mean evidence along its edges, and the context groups."""
+    """Merge the superpixels by the contours alone, and renumber them along that hierarchy.
+
+    Returns the labels (h, w); their graph; the means (e, 3) along its edges of the two contours and
+    of the step in colour; and each node's group (levels, n) at CONTEXT_LEVELS.
+    """
     graph, cracks = adjacency(parts.labels)
     along = along_edges(cracks.pixels, cracks.edges, len(graph.edges), contours, parts.lab)
     along /= graph.lengths[:, None]
@@ -140,10 +155,10 @@ def _first_hierarchy(
 
 
 def _cell_grid(cells: Cells, extent: np.ndarray, unit: np.float32) -> np.ndarray:
-    """For each layer: the box's centre and log size, in units, and the roots of both scores."""
+    """Return the columns of `Scene.cells` for each cell, (rows, cols, LAYERS * 6)."""
     shape = *cells.sizes.shape[:2], -1
     grid = np.empty((*cells.sizes.shape[:3], 6), np.float32)
-    for axis in range(2):
+    for axis in range(2):  # NumPy is slow to broadcast over so short a last axis
         grid[..., axis] = (cells.centres[..., axis] - extent[axis] / 2) / unit
         grid[..., 2 + axis] = np.log(cells.sizes[..., axis] / unit)
         grid[..., 4 + axis] = np.sqrt(cells.scores[..., axis])
@@ -173,17 +188,18 @@ def _unit_length(vectors: np.ndarray) -> np.ndarray:
 
 
 def _colour_words(lab: np.ndarray) -> np.ndarray:
+    """Return each pixel's colour bin, uint8 (h, w)."""
     words = np.zeros(lab.shape[1:], np.uint8)
     for plane, steps in zip(lab, _COLOUR_STEPS, strict=True):
         bins = np.digitize(np.arange(256) - 128, steps).astype(np.uint8)
-        words = words * np.uint8(len(steps) + 1) + cv2.LUT(
-            cv2.convertScaleAbs(plane, beta=128), bins
-        )
+        plane_bins = cv2.LUT(cv2.convertScaleAbs(plane, beta=128), bins)
+        words = words * np.uint8(len(steps) + 1) + plane_bins
     return words
 
 
 @kernel(fastmath=True)
 def _distances(edges: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Return the Euclidean distance between the (n, d) `vectors` at each edge's two ends."""
     distances = np.empty(len(edges), np.float32)
     for edge in range(len(edges)):
         first, second, total = vectors[edges[edge, 0]], vectors[edges[edge, 1]], np.float32(0)

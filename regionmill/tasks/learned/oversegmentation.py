@@ -40,8 +40,12 @@ class Oversegmentation:
 
 def image_inputs(image: np.ndarray, budget: Budget) -> dict[str, np.ndarray]:
     """Resize an RGB image to the nearest size that the image network takes."""
-    steps = [max(round(side * budget.zoom / 100 / COARSEST_STRIDE), 2) for side in image.shape[:2]]
-    resized = cv2.resize(image, (steps[1] * COARSEST_STRIDE, steps[0] * COARSEST_STRIDE))
+
+    def nearest(side: int) -> int:
+        return COARSEST_STRIDE * max(round(side * budget.zoom / 100 / COARSEST_STRIDE), 2)
+
+    height, width = image.shape[:2]
+    resized = cv2.resize(image, (nearest(width), nearest(height)))
     return {"pixels": np.array(cv2.split(resized), np.float32)[None]}
 
 
@@ -61,7 +65,7 @@ def superpixels(image: np.ndarray, maps: ImageMaps, budget: Budget) -> Oversegme
     height, width = image.shape[:2]
     barriers = BARRIER * (maps.contours[..., 0] + maps.contours[..., 1])
     min_area = max(round(height * width / (7.5 * budget.superpixels) - 0.5), 3)
-    if maps.cells is None:  # its other networks learned on these coarser settings
+    if maps.cells is None:  # the networks of model format 1 learned on coarser superpixels
         lab = blur(to_lab(image), 0.7)
         labels = felzenszwalb(lab, 20, min_area, budget.superpixels, barriers)
     else:
@@ -75,8 +79,9 @@ def _detail(cells: Cells) -> np.ndarray:
     """Return how finely to cut each cell, (rows, cols), with a mean of 1."""
     sides = np.sqrt(cells.sizes[..., 0] * cells.sizes[..., 1])
     smallness = np.minimum(SMALL_SIDE / sides, 4) ** 1.5
-    # The root gives a faint hint of an object the benefit of the doubt.
-    likelihood = np.sqrt(cells.scores[..., 0]) + 0.4 * cells.scores[..., 1]
+    as_object, as_region = cells.scores[..., 0], cells.scores[..., 1]
+    likelihood = np.sqrt(as_object) + 0.4 * as_region  # the root lets faint objects count too
     wanted = smallness * likelihood
-    detail = 1 + 8 * wanted[..., 0] + 2 * wanted[..., 1]
+    for_wholes, for_parts = wanted[..., 0], wanted[..., 1]
+    detail = 1 + 8 * for_wholes + 2 * for_parts
     return detail / detail.mean()

@@ -20,19 +20,31 @@ def patch_features(image: np.ndarray, model: Model, budget: Budget) -> list[np.n
     height, width = image.shape[:2]
     rows = min(max(round((budget.patches * height / width) ** 0.5), 1), budget.patches)
     cols = max(budget.patches // rows, 1)
-    shrinks = rows * PATCH < height
-    size, how = (cols * PATCH, rows * PATCH), cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    pixels = cv2.resize(image, size, interpolation=how).reshape(rows, PATCH, cols, PATCH, 3)
-    patches = pixels.transpose(0, 2, 4, 1, 3).reshape(1, rows * cols, 3, PATCH * PATCH)
-    patches = ((patches - IMAGENET_MEAN[:, None]) / IMAGENET_DEVIATION[:, None]).reshape(
-        1, rows * cols, -1
-    )
-    table = model["backbone_positions"]
-    positions = _bicubic(rows, len(table)) @ table.reshape(len(table), -1)
-    positions = _bicubic(cols, len(table)) @ positions.reshape(rows, -1, WIDTH)
-    inputs = {"patches": patches, "positions": positions.reshape(1, -1, WIDTH)}
+    inputs = {
+        "patches": _patches(image, rows, cols),
+        "positions": _positions(model["backbone_positions"], rows, cols),
+    }
     [tokens] = run_network(model, "backbone", inputs)
-    return np.split(tokens[0, 1:].reshape(rows, cols, -1), len(LAYERS), axis=2)
+    grid = tokens[0, 1:].reshape(rows, cols, -1)  # the first token is the whole image's
+    return np.split(grid, len(LAYERS), axis=2)
+
+
+def _patches(image: np.ndarray, rows: int, cols: int) -> np.ndarray:
+    """Cut an image into normalised patches, (1, rows * cols, 3 * PATCH * PATCH)."""
+    interpolation = cv2.INTER_AREA if rows * PATCH < len(image) else cv2.INTER_LINEAR
+    pixels = cv2.resize(image, (cols * PATCH, rows * PATCH), interpolation=interpolation)
+    patches = pixels.reshape(rows, PATCH, cols, PATCH, 3).transpose(0, 2, 4, 1, 3)
+    patches = patches.reshape(rows * cols, 3, PATCH * PATCH)
+    patches = (patches - IMAGENET_MEAN[:, None]) / IMAGENET_DEVIATION[:, None]
+    return patches.reshape(1, rows * cols, -1)
+
+
+def _positions(table: np.ndarray, rows: int, cols: int) -> np.ndarray:
+    """Resize the square table of position embeddings to (1, rows * cols, WIDTH)."""
+    side = len(table)
+    positions = _bicubic(rows, side) @ table.reshape(side, -1)
+    positions = _bicubic(cols, side) @ positions.reshape(rows, side, WIDTH)
+    return positions.reshape(1, -1, WIDTH)
 
 
 def _bicubic(new: int, old: int) -> np.ndarray:

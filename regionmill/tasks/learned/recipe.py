@@ -20,6 +20,7 @@ VERSION = 2
 def recipe(
     image: np.ndarray, model: Model, limit: int | None, stage: Stage, resolution: int
 ) -> Ranked:
+    """Return the first `limit` regions of an RGB uint8 (h, w, 3) image at its working size."""
     if resolution > DEFAULT_RESOLUTION:
         scored = stage(search_windows)(image, model, search)
     else:
@@ -30,7 +31,7 @@ def recipe(
 def search(
     image: np.ndarray, model: Model, budget: Budget, coverage: float = 1, stage: Stage = directly
 ) -> Scored:
-    """Find and score the candidate regions of a window with the share `coverage` of its image."""
+    """Find and score the candidate regions of an image, or of a window that shows `coverage`."""
     scene = describe(image, model, budget, stage)
     predicted, found = find_candidates(scene, model, budget, stage)
     return stage(score)(scene, predicted, found, model, budget, coverage)

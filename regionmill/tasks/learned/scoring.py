@@ -18,7 +18,8 @@ from regionmill.tasks.recipe import Model, Ranked
 # How much a region of any kind counts against an object. It keeps things that no training label
 # names, and stuff such as sky, in every budget.
 REGION_WEIGHT = 0.06
-OBJECT_FAVOUR, MIN_FAVOURED_CONFIDENCE = 1.5, 0.25
+# The whole objects of at least this confidence have their merits raised by this factor.
+MIN_FAVOURED_CONFIDENCE, OBJECT_FAVOUR = 0.25, 1.5
 # The confidence of a large, crisp, free-standing region that is no object of a known class.
 UNNAMED_CONFIDENCE = 0.6
 SUBJECT_SHARE = 0.06  # of the image: a smaller region counts for less as such an unnamed thing
@@ -36,11 +37,16 @@ class Scored(NamedTuple):
 
     def order(self, limit: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the first `limit` rows of an order that is good and varied, and their scores."""
-        # The root gives variety more say: a second try at one object is worth less than a first.
+        # The root evens out the merits, so that overlap with earlier picks counts for more.
         return diverse_order(self.bits, self.areas, np.sqrt(self.merits), limit, squared=False)
 
     def subset(self, rows: np.ndarray) -> "Scored":
-        return Scored(self.labels, self.areas, *(column[rows] for column in self[2:]))
+        return self._replace(
+            bits=self.bits[rows],
+            merits=self.merits[rows],
+            predicted_iou=self.predicted_iou[rows],
+            objectness=self.objectness[rows],
+        )
 
 
 def score(
@@ -56,10 +62,11 @@ def score(
     [estimates] = run_network(model, "scores", inputs)
     iou, as_object, as_region, *confidence = estimates.T
     graph = scene.graph
-    area, border = sums(candidates.bits, np.column_stack([graph.areas, graph.border.sum(axis=1)])).T
+    per_node = np.column_stack([graph.areas, graph.border.sum(axis=1)])
+    area, border = sums(candidates.bits, per_node).T
     share = coverage * area / scene.labels.size
-    # Larger regions count for more, and by the root a doubtful one still comes before an object's
-    # third try.
+    # Larger regions count for more. The root lifts doubtful regions above a third copy of an
+    # object that is already found.
     region_weight = REGION_WEIGHT * np.clip((200 * share) ** 0.3, 0.7, 2)
     merits = (as_object + region_weight * np.sqrt(as_region)) / (1 + 2 * REGION_WEIGHT)
     objectness = iou  # a model of format 1 gives no confidence, but its IoU is that with an object

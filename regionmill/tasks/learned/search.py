@@ -53,17 +53,20 @@ class Candidates(NamedTuple):
 def local_search(scene: Scene, predicted: GraphOutputs, budget: Budget) -> list[np.ndarray]:
     """Return the upper regions of each average-linkage hierarchy, and then pairs of them."""
     found, pairs = [], []
+    kept = max(round(KEPT_SHARE * budget.superpixels), 1)
     for of_objects, size_power, pair_levels in HIERARCHIES:
         strength = predicted.boundaries[:, int(of_objects)] + 0.005
         if of_objects:  # the background merges early, which leaves the kept regions to the objects
             strength *= 0.05 + np.maximum(*predicted.figure[scene.graph.edges.T])
         hierarchy = merge(scene.graph, boundaries=strength, size_power=size_power)
         bits = hierarchy.bits()
-        _, finest = hierarchy.level(max(round(KEPT_SHARE * budget.superpixels), 1))
-        found.append(np.concatenate([bits[finest], bits[len(bits) - len(finest) + 1 :]]))
+        _, finest = hierarchy.level(kept)
+        coarser = bits[len(bits) - len(finest) + 1 :]  # the results of all later merges
+        found.append(np.concatenate([bits[finest], coarser]))
         for level in pair_levels:
             groups, regions = hierarchy.level(min(level, budget.seeds // 2))
-            first, second = regions[scene.graph.coarsened(groups)[0].edges.T]
+            coarse, _ = scene.graph.coarsened(groups)
+            first, second = regions[coarse.edges.T]
             pairs.append(bits[first] | bits[second])
     return [*found, np.concatenate(pairs)]
 
@@ -90,9 +93,10 @@ def global_search(
 
 
 def candidates(local: list[np.ndarray], cuts: list[np.ndarray]) -> Candidates:
-    """Pool the searches' regions."""
+    """Pool the searches' regions, and count how often each search found each one."""
     searches = [*local, *cuts]
     bits = np.concatenate(searches)
+    # A dictionary numbers the distinct rows much sooner than `np.unique` would.
     numbers = {bytes(bits.shape[1]): 0}  # the empty region, which is dropped below
     rows = bits.view(f"V{bits.shape[1]}").ravel().tolist()
     found = np.array([numbers.setdefault(row, len(numbers)) for row in rows])

@@ -11,6 +11,8 @@ from regionmill.tasks.learned.budget import Budget
 from regionmill.tasks.learned.features import Scene, placement
 from regionmill.tasks.merging import merge
 
+_NO_STEP = 99  # the cost between seeds that do not touch
+
 
 class Seeds(NamedTuple):
     """A level of a hierarchy, finer where objects are likely. Each of its s regions is a seed."""
@@ -21,24 +23,41 @@ class Seeds(NamedTuple):
 
 
 def choose_seeds(scene: Scene, predicted: GraphOutputs, budget: Budget) -> Seeds:
+    """Merge the superpixels into `budget.seeds` regions, and describe those."""
     graph = scene.graph
+    # Boundaries count most where they bound an object, so the background merges into few seeds.
+    boundaries = predicted.boundaries @ np.array([0.15, 0.85], np.float32) + 0.01
     figure = predicted.figure[graph.edges].max(axis=1)
-    strength = (predicted.boundaries @ np.array([0.15, 0.85], np.float32) + 0.01) * (0.3 + figure)
-    groups, _ = merge(graph, boundaries=strength, size_power=0.4).level(budget.seeds)
+    hierarchy = merge(graph, boundaries=boundaries * (0.3 + figure), size_power=0.4)
+    groups, _ = hierarchy.level(budget.seeds)
+    places = placement(graph, scene.centres, groups)
+    return Seeds(groups.astype(np.int64), places, _pair_features(scene, predicted, groups, places))
+
+
+def _pair_features(
+    scene: Scene, predicted: GraphOutputs, groups: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """Describe every pair of s seeds, (s, s, features): paths, contact, offset and likeness."""
+    graph = scene.graph
     coarse, coarse_edges = graph.coarsened(groups)
-    count, (first, second) = len(coarse), coarse.edges.T
+    count = len(coarse)
+    first, second = coarse.edges.T
     crossing = pool(coarse_edges, predicted.boundaries * graph.lengths[:, None], len(coarse.edges))
     crossing /= coarse.lengths[:, None]
 
-    steps = np.full((2, count, count), 99, np.float32)
+    # For each kind of boundary, the cost of a step from one seed to another.
+    steps = np.full((2, count, count), _NO_STEP, np.float32)
     steps[:, first, second] = steps[:, second, first] = -np.log(1.001 - crossing.T) + 0.001
     steps[:, np.arange(count), np.arange(count)] = 0
-    shortest, easiest = _paths(steps.copy(), False), _paths(steps, True)
+    shortest = _paths(steps.copy(), by_worst_step=False)
+    easiest = _paths(steps, by_worst_step=True)
+
     contact = np.zeros((count, count), np.float32)
     contact[first, second] = contact[second, first] = coarse.lengths
-    places = placement(graph, scene.centres, groups)
-    dx, dy = (axis[None] - axis[:, None] for axis in places[:, 1:3].T)
+    _, x, y, *_ = places.T
+    dx, dy = x[None] - x[:, None], y[None] - y[:, None]
     weights = graph.areas / coarse.areas[groups]
+    descriptors = [pool(groups, vectors, count, weights) for vectors in scene.descriptors]
     pairs = [
         *np.log(shortest + 0.05),
         *np.log(easiest + 0.05),
@@ -46,9 +65,9 @@ def choose_seeds(scene: Scene, predicted: GraphOutputs, budget: Budget) -> Seeds
         np.abs(dx),
         dy,
         np.log(np.hypot(dx, dy) + 0.05),
-        *(2 * _apart(pool(groups, vectors, count, weights)) for vectors in scene.descriptors),
+        *(2 * _all_distances(vectors) for vectors in descriptors),
     ]
-    return Seeds(groups.astype(np.int64), places, np.stack(pairs, axis=2))
+    return np.stack(pairs, axis=2)
 
 
 def mask_inputs(scene: Scene, predicted: GraphOutputs, seeds: Seeds) -> dict[str, np.ndarray]:
@@ -68,7 +87,8 @@ def mask_inputs(scene: Scene, predicted: GraphOutputs, seeds: Seeds) -> dict[str
     }
 
 
-def _apart(vectors: np.ndarray) -> np.ndarray:
+def _all_distances(vectors: np.ndarray) -> np.ndarray:
+    """Return the (s, s) Euclidean distances between (s, d) vectors."""
     products = vectors @ vectors.T
     return np.sqrt(np.maximum(products.diagonal() + products.diagonal()[:, None] - 2 * products, 0))
 

@@ -17,7 +17,10 @@ def without_specks(graph: Adjacency, bits: np.ndarray) -> np.ndarray:
 
 @kernel
 def _drop_specks(words: np.ndarray, edges: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Flood each figure, 64 neighbours at a time, in place."""
+    """Flood-fill each figure's pieces, 64 neighbours at a time, and clear the small ones in place.
+
+    Piece p's nodes end up in `queue[piece_ends[p]:piece_ends[p + 1]]`.
+    """
     one, width = np.uint64(1), words.shape[1]
     neighbours = np.zeros((len(areas), width), np.uint64)
     for first, second in edges:

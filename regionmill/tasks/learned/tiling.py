@@ -1,6 +1,7 @@
 """The overlapping windows in which a large image is searched, at several scales."""
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,28 @@ class Span(NamedTuple):
     stop: int
     core_start: int
     core_stop: int
+
+    @property
+    def core(self) -> slice:
+        return slice(self.core_start, self.core_stop)
+
+    @property
+    def core_in_window(self) -> slice:
+        return slice(self.core_start - self.start, self.core_stop - self.start)
+
+    def places(self, full_length: int, level_length: int) -> np.ndarray:
+        """Return where in the window each pixel of the full-size axis lies; some lie outside."""
+        doubled_centres = 2 * np.arange(full_length) + 1
+        return doubled_centres * level_length // (2 * full_length) - self.start
+
+    def owns(self, low: np.ndarray, high: np.ndarray, level_length: int) -> np.ndarray:
+        """Tell which intervals, in the window's pixels, are centred in the core and not cut."""
+        low, high = low + self.start, high + self.start
+        starts_inside = (low > self.start) | (self.start == 0)
+        stops_inside = (high < self.stop) | (self.stop == level_length)
+        middle = (low + high) / 2
+        is_centred = (middle >= self.core_start) & (middle < self.core_stop)
+        return starts_inside & stops_inside & is_centred
 
 
 class Window(NamedTuple):
@@ -41,15 +64,9 @@ class Window(NamedTuple):
 
         Another window holds the others whole, or a coarser level does.
         """
-        owned = np.ones(len(boxes), bool)
-        for axis, (span, length) in enumerate(
-            [(self.cols, self.level[1]), (self.rows, self.level[0])]
-        ):
-            low, high = boxes[:, axis] + span.start, boxes[:, axis + 2] + span.start
-            owned &= (low > span.start) | (span.start == 0)
-            owned &= (high < span.stop) | (span.stop == length)
-            owned &= (low + high >= 2 * span.core_start) & (low + high < 2 * span.core_stop)
-        return owned
+        height, width = self.level
+        x0, y0, x1, y1 = boxes.T
+        return self.cols.owns(x0, x1, width) & self.rows.owns(y0, y1, height)
 
 
 def scale_over_default(size: Size) -> float:
@@ -58,13 +75,12 @@ def scale_over_default(size: Size) -> float:
 
 
 def levels(size: Size) -> list[list[Window]]:
-    """Return the windows of the image, of its halves in turn, and last the whole as one window."""
+    """Return the windows at full size, at half, at a quarter..., and last the whole as one."""
     whole = working_size(size)
     found = []
     while scale_over_default(size) > WHOLE_UP_TO:
-        found.append(
-            [Window(size, rows, cols) for rows in _spans(size[0]) for cols in _spans(size[1])]
-        )
+        grid = product(_spans(size[0]), _spans(size[1]))
+        found.append([Window(size, rows, cols) for rows, cols in grid])
         size = max(size[0] // 2, 1), max(size[1] // 2, 1)
     rows, cols = (Span(0, side, 0, side) for side in whole)
     return [*found, [Window(whole, rows, cols)]]
