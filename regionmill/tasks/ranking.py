@@ -6,7 +6,7 @@ from regionmill.jit import kernel, popcount
 from regionmill.regions.bits import as_words
 
 SKETCH_BITS = 2048
-_BATCH_BYTES = 1 << 22
+_BATCH = 1024
 
 
 def diverse_order(
@@ -35,9 +35,12 @@ def sketch(bits: np.ndarray, areas: np.ndarray) -> np.ndarray:
     spare = max(SKETCH_BITS - 1 - len(areas), min(2 * len(areas) // 3, 2 * SKETCH_BITS))
     widths = 1 + (areas * (spare / areas.sum(dtype=np.float64))).astype(np.int64)
     starts = np.concatenate([[0], np.cumsum(widths)])
+    sketches = np.zeros((len(bits), (starts[-1] + 512) // 512 * 8), np.uint64)  # whole vectors
     # In batches, since `as_words` copies and a large image's bits take hundreds of megabytes.
-    batches = np.array_split(bits, bits.size // _BATCH_BYTES + 1)
-    return np.concatenate([_sketch(as_words(batch), starts) for batch in batches])
+    for first in range(0, len(bits), _BATCH):
+        rows = slice(first, first + _BATCH)
+        _sketch(as_words(bits[rows]), starts, sketches[rows])
+    return sketches
 
 
 @kernel
@@ -59,10 +62,9 @@ def shared_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _sketch(words: np.ndarray, starts: np.ndarray, sketches: np.ndarray) -> None:
     """Widen each set's member i to the bits from `starts[i]` up to `starts[i + 1]`."""
     one, everything = np.uint64(1), ~np.uint64(0)
-    sketches = np.zeros((len(words), (starts[-1] + 512) // 512 * 8), np.uint64)
     for row in range(len(words)):
         # Toggle a bit where each run of members starts or stops, then fill in by prefix XOR.
         carry = np.uint64(0)
@@ -81,7 +83,6 @@ def _sketch(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
                 word ^= word << np.uint64(shift)
             word ^= inside
             sketches[row, column], inside = word, everything * (word >> np.uint64(63))
-    return sketches
 
 
 @kernel(fastmath={"nnan", "ninf", "nsz", "reassoc"})
