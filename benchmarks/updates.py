@@ -37,7 +37,7 @@ def make_store(url, source):
     writer.write_first_list(url, manifest, source, writer.WantedIds())
     store = regionmill.open(url)
     compare(store, source).remember_stats()
-    row, _ = ImageSearch(cheap, manifest)(source.read(0))
+    row = ImageSearch(cheap, manifest)(source.read(0)).row
     last = store.shard_count - 1
     for shard in (0, last):
         store.shards.write(shard, [row] * len(store.positions(shard)))

@@ -14,7 +14,7 @@ import numpy as np
 
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.cluster import Cluster
-from regionmill.pipeline.merge_plan import MergePlan, has_same_shards, plan_merge
+from regionmill.pipeline.merge_plan import NONE, MergePlan, has_same_shards, plan_merge
 from regionmill.pipeline.schedule import map_tasks
 from regionmill.progress import Progress, say, shown
 from regionmill.storage import files
@@ -118,7 +118,7 @@ def _write_shards(
     merged.shards.outcomes(cut_short)
     done = set(merged.shards.marked()) - cut_short.keys()
     todo = [shard for shard in range(merged.shard_count) if shard not in done]
-    copies = [_ShardCopy(shard, plan.sources[shard * size :][:size]) for shard in todo]
+    copies = [_ShardCopy(shard, plan.sources[shard * size : (shard + 1) * size]) for shard in todo]
     starts = range(0, len(copies), _SHARDS_IN_A_TASK)
     tasks = [copies[start : start + _SHARDS_IN_A_TASK] for start in starts]
     sizes = [sum(len(merged.positions(copy.shard)) for copy in task) for task in tasks]
@@ -133,10 +133,11 @@ def _write_several(inputs: Sequence[Shards], out: Shards, copies: Sequence[_Shar
     """Write some shards: as whole files where their images keep their places, else row by row."""
 
     def write(copy: _ShardCopy) -> None:
-        if whole := _whole_source(inputs, out, copy):
-            _copy_files(*whole, out, copy.shard)
-        else:
+        whole = _whole_source(inputs, out, copy)
+        if whole is None:
             _gather_rows(inputs, out, copy)
+        else:
+            _copy_files(*whole, out, copy.shard)
 
     list(map_ahead(write, copies, _THREADS))
 
@@ -145,17 +146,17 @@ def _whole_source(
     inputs: Sequence[Shards], out: Shards, copy: _ShardCopy
 ) -> tuple[Shards, int] | None:
     """Return the store and the shard whose files can be copied as they are, if there is one."""
-    places = np.flatnonzero(copy.sources[:, 0] >= 0)
+    places = np.flatnonzero(copy.sources["store"] != NONE)
     # An update will add rows to the last shard, so that must hold nothing past its end.
     if not len(places) or copy.shard == out.manifest.shard_count - 1:
         return None
-    numbers, rows = copy.sources[places].T
+    numbers, rows = copy.sources["store"][places], copy.sources["row"][places]
     source, size = inputs[numbers[0]], out.manifest.shard_size
     shard = int(rows[0]) // size
     keeps_places = (numbers == numbers[0]).all() and (rows == shard * size + places).all()
-    return (
-        (source, shard) if keeps_places and has_same_shards(source.manifest, out.manifest) else None
-    )
+    if keeps_places and has_same_shards(source.manifest, out.manifest):
+        return source, shard
+    return None
 
 
 def _copy_files(source: Shards, source_shard: int, out: Shards, shard: int) -> None:
@@ -175,10 +176,11 @@ def _copy_files(source: Shards, source_shard: int, out: Shards, shard: int) -> N
 
 
 def _gather_rows(inputs: Sequence[Shards], out: Shards, copy: _ShardCopy) -> None:
+    """Write a shard from rows that lie in several others."""
     read = cache(lambda number, shard: inputs[number].verified_rows(shard))
     gathered = [Row.pending()] * out.manifest.shard_size
     for place, (number, row) in enumerate(copy.sources.tolist()):
-        if number >= 0:
+        if number != NONE:
             shard, source_place = divmod(row, inputs[number].manifest.shard_size)
             result = read(number, shard)[source_place]
             gathered[place] = _converted(inputs[number], row, result, out.manifest)

@@ -1,4 +1,4 @@
-"""Decide what a merged store holds: its root, its keys and ids, and where each row comes from."""
+"""Decide what a merged store holds: its keys and ids, and where each row comes from."""
 
 from __future__ import annotations
 
@@ -6,25 +6,26 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
+from regionmill.pipeline.merge_root import common_origin, merged_levels, rerooted
 from regionmill.storage import files
 from regionmill.storage.sources import Classes, FileStats, Origin
 from regionmill.storage.store import layout, writer
-from regionmill.storage.store.ids import give_ids
+from regionmill.storage.store.ids import GivenIds, give_ids
 from regionmill.storage.store.image_list import ImageList
 from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.records import DATA_ARRAYS, INFO_COLUMN, Status
+from regionmill.storage.store.records import DATA_ARRAYS, FILE_CHECKSUM, Status
 from regionmill.storage.store.runs import read_stats
 
-_FILE_KINDS = {"folder", "list", "coco"}  # in these, a key is a file's path from the root
 _MAX_UNUSED = 0.1  # of a store's rows, if its shards are to be copied as they are
 _MIN_COPIED_SHARD = 32  # images
-_CHECKSUM = [INFO_COLUMN["image_bytes"], INFO_COLUMN["image_crc32c"]]
+
+NONE = -1  # in place of an index, for a merged row that holds no image
+SOURCE = np.dtype([("store", np.int64), ("row", np.int64)])  # where a merged row comes from
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class MergePlan:
     manifest: Manifest
     images: ImageList
     stats: FileStats
-    sources: np.ndarray  # int64 (n, 2): the store and the row that each comes from, or -1 and -1
+    sources: np.ndarray  # SOURCE (n,)
     repeated: int  # images that were in an earlier store too
     renumbered: int
 
@@ -48,44 +49,37 @@ def plan_merge(stores: Sequence[Store]) -> MergePlan:
         If their settings or models differ, they have no common root, or a key has two contents.
     """
     _require_alike(stores)
-    origin, prefixes = _common_origin(stores)
+    origin, prefixes = common_origin(stores)
+
     # From here on, an index counts the rows of all the stores, one store after another.
-    every = ImageList.joined([_rerooted(s, p) for s, p in zip(stores, prefixes, strict=True)])
+    every = ImageList.joined(list(map(rerooted, stores, prefixes)))
     counts = [store.manifest.count for store in stores]
-    store_of = np.repeat(np.arange(len(stores)), counts)
-    row_of = np.concatenate([np.arange(count) for count in counts])
+    sources = np.empty(len(every), SOURCE)
+    sources["store"] = np.repeat(np.arange(len(stores)), counts)
+    sources["row"] = np.concatenate([np.arange(count) for count in counts])
     outcomes = np.concatenate([store.shards.outcomes() for store in stores])
-    is_first, best = _find_repeats(every, outcomes, stores, store_of)
+    is_first, best = _find_repeats(every, outcomes, stores, sources["store"])
 
-    own = stores[0].manifest
-    shard_size = _shard_size(stores, int(is_first.sum()))
-    arrays = layout.result_arrays(shard_size, own.settings["top_k"], own.settings["resolution"])
-    manifest = replace(own, shard_size=shard_size, arrays=arrays, revision=0)
-    firsts = _lay_out(stores, manifest, is_first, store_of)
-    is_used = firsts >= 0
-    chosen = np.where(is_used, best[firsts], -1)
-
-    retired = np.flatnonzero(every.removed[: counts[0]]).tolist()
-    used = firsts[is_used].tolist()
-    given = give_ids(
-        [every.keys[index] for index in used],
-        [every.ids[index] for index in used],
-        [every.keys[index] for index in retired],
-        [every.ids[index] for index in retired],
-        max(store.manifest.next_id for store in stores),
-    )
+    # A merged row takes its key and id from that key's first row, and the rest from its best.
+    manifest = _resharded(stores, int(is_first.sum()))
+    firsts = _lay_out(stores, manifest, is_first, sources["store"])
+    is_used = firsts != NONE
+    bests = best[firsts]
+    given = _give_ids(stores, every, firsts[is_used].tolist())
     ids = iter(given.ids)
-    classes = _joined_classes(stores, every.classes, store_of)
+    classes = _joined_classes(stores, every.classes, sources["store"])
     images = ImageList(
-        keys=[every.keys[index] if index >= 0 else "" for index in firsts.tolist()],
-        ids=[next(ids) if has_image else -1 for has_image in is_used.tolist()],
-        spans=np.where(is_used[:, None], every.spans[chosen], -1),
-        classes=np.where(is_used, -1 if classes is None else classes.indices[chosen], -1),
-        replaces=np.full(len(firsts), -1),
+        keys=["" if index == NONE else every.keys[index] for index in firsts.tolist()],
+        ids=[NONE if index == NONE else next(ids) for index in firsts.tolist()],
+        spans=every.spans[bests],
+        classes=np.full(len(bests), NONE) if classes is None else classes.indices[bests],
+        replaces=np.full(len(bests), NONE),
         removed=(~is_used).astype(np.uint32),
     )
+    sources = sources[bests]
+    for values in (images.spans, images.classes, sources):
+        values[~is_used] = NONE
 
-    sources = np.where(is_used[:, None], np.column_stack([store_of, row_of])[chosen], -1)
     manifest = replace(
         manifest,
         count=len(images),
@@ -94,9 +88,10 @@ def plan_merge(stores: Sequence[Store]) -> MergePlan:
         next_id=given.next_id,
         classes=None if classes is None else classes.names,
         merged_from=[files.redact(store.url) for store in stores],
+        merged_levels=merged_levels(stores, prefixes),
     )
-    repeated = sum(map(len, stores)) - len(used)
-    stats = _joined_stats(stores)[chosen]
+    repeated = sum(map(len, stores)) - len(given.ids)
+    stats = _joined_stats(stores)[bests]
     return MergePlan(manifest, images, stats, sources, repeated, given.renumbered)
 
 
@@ -111,7 +106,7 @@ def _digest(stores: Sequence[Store], origin: Origin, outcomes: np.ndarray) -> st
     lists = [(store.manifest.list_digest, store.manifest.revision) for store in stores]
     about = json.dumps([own.settings, own.fingerprint, origin.as_dict(), lists], sort_keys=True)
     digest = hashlib.sha256(about.encode())
-    digest.update(outcomes.data)  # with each image's status and checksum
+    digest.update(outcomes.view(np.uint8).data)  # with each image's status and checksum
     return digest.hexdigest()
 
 
@@ -130,46 +125,6 @@ def _require_alike(stores: Sequence[Store]) -> None:
             )
 
 
-def _common_origin(stores: Sequence[Store]) -> tuple[Origin, list[str]]:
-    """Return where all the images lie, and what each store's keys need in front to lead there."""
-    origins = [store.origin for store in stores]
-    kinds = {origin.kind for origin in origins}
-    if len(kinds) > 1 and not kinds <= _FILE_KINDS:
-        cause = f"its images come from sources of different kinds: {' and '.join(sorted(kinds))}"
-        raise RegionmillError(f"one store cannot hold them all, since {cause}")
-    kind = origins[0].kind if len(kinds) == 1 else "list"
-
-    def needs_root(store: Store) -> bool:
-        return store.origin.kind != "list" or not all(map(_is_absolute, store.keys))
-
-    roots = [store.origin.root for store in stores if needs_root(store)] or [origins[0].root]
-    levels = zip(*(root.split("/") for root in roots), strict=False)
-    root = "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
-    prefixes = [f"{origin.root[len(root) + 1 :]}/".lstrip("/") for origin in origins]
-    is_a_folder = bool(root.rpartition("://")[2]) and not root.endswith(":/")
-    # A key tells its archive by the extension, so no folder before that may have the same one.
-    looks_packed = origins[0].packed and any(f".{kind}/" in p.lower() for p in prefixes)
-    if len(set(roots)) > 1 and (looks_packed or not is_a_folder):
-        places = " and ".join(map(files.redact, list(dict.fromkeys(roots))[:2]))
-        raise RegionmillError(
-            f"the images in {places} have no common root, so the loaders could not find them all; "
-            "move them under one folder, and repeat each store's `run` there first"
-        )
-    suffixes = list(dict.fromkeys(suffix for origin in origins for suffix in origin.suffixes))
-    return Origin(kind, root, suffixes), prefixes
-
-
-def _is_absolute(key: str) -> bool:
-    return key.startswith("/") or "://" in key
-
-
-def _rerooted(store: Store, prefix: str) -> ImageList:
-    images = ImageList.read(store.listed)
-    if prefix:
-        images.keys = [key if _is_absolute(key) else prefix + key for key in images.keys]
-    return images
-
-
 def _find_repeats(
     every: ImageList, outcomes: np.ndarray, stores: Sequence[Store], store_of: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -177,15 +132,18 @@ def _find_repeats(
     is_first, best = every.removed == 0, np.arange(len(every))
     if len(set(every.keys)) == len(every):
         return is_first, best
-    statuses, checksums = outcomes[:, 0], outcomes[:, _CHECKSUM]
-    merit = np.select([statuses == Status.OK, statuses > Status.OK], [2, 1])
+    statuses, checksums = outcomes["status"], outcomes[FILE_CHECKSUM]
+    merit = np.select(
+        [statuses == Status.OK, statuses > Status.OK], [2, 1]
+    )  # done, failed, neither
     first_of: dict[str, int] = {}
     for index in np.flatnonzero(is_first).tolist():
         first = first_of.setdefault(every.keys[index], index)
         if first == index:
             continue
-        is_first[index], rival = False, best[first]
-        one, other = checksums[rival].tolist(), checksums[index].tolist()
+        is_first[index] = False
+        rival = best[first]
+        one, other = checksums[rival].item(), checksums[index].item()  # zeros if never read
         if any(one) and any(other) and one != other:
             names = " and ".join(files.redact(stores[store_of[i]].url) for i in (rival, index))
             raise RegionmillError(
@@ -197,18 +155,36 @@ def _find_repeats(
     return is_first, best
 
 
-def _shard_size(stores: Sequence[Store], images: int) -> int:
-    """Keep the largest store's, so that its files can be copied, unless it is much too small."""
-    largest = max(stores, key=len)
-    ideal = layout.shard_size(images, largest.settings["method"], largest.settings["resolution"])
-    is_near = len(stores) > 1 and largest.shard_size >= max(ideal // 4, _MIN_COPIED_SHARD)
-    return largest.shard_size if is_near else ideal
+def _give_ids(stores: Sequence[Store], every: ImageList, chosen: list[int]) -> GivenIds:
+    """Keep the chosen rows' ids, but for those that another key has, or had in the first store."""
+    retired = np.flatnonzero(every.removed[: stores[0].manifest.count]).tolist()
+    return give_ids(
+        keys=[every.keys[index] for index in chosen],
+        wanted=[every.ids[index] for index in chosen],
+        earlier_keys=[every.keys[index] for index in retired],
+        earlier_ids=[every.ids[index] for index in retired],
+        next_id=max(store.manifest.next_id for store in stores),
+    )
+
+
+def _resharded(stores: Sequence[Store], images: int) -> Manifest:
+    """Return the first store's manifest with the merged store's shards.
+
+    They are the largest store's, so that its files can be copied, unless those are much too small.
+    """
+    first, largest = stores[0].manifest, max(stores, key=len)
+    resolution = first.settings["resolution"]
+    size = layout.shard_size(images, first.settings["method"], resolution)
+    if len(stores) > 1 and largest.shard_size >= max(size // 4, _MIN_COPIED_SHARD):
+        size = largest.shard_size
+    arrays = layout.result_arrays(size, first.settings["top_k"], resolution)
+    return replace(first, shard_size=size, arrays=arrays, revision=0)
 
 
 def _lay_out(
     stores: Sequence[Store], merged: Manifest, is_first: np.ndarray, store_of: np.ndarray
 ) -> np.ndarray:
-    """Return the index that gives each merged row its key, or -1 for a row without an image.
+    """Return the index that gives each merged row its key, or NONE for a row without an image.
 
     A large store keeps its images' places in their shards, so that whole files can be copied. That
     leaves some rows unused. Other stores are packed without gaps.
@@ -218,13 +194,10 @@ def _lay_out(
     for number, store in enumerate(stores):
         indices = np.flatnonzero(store_of == number)
         is_used = is_first[indices]
-        if (
-            may_copy
-            and has_same_shards(store.manifest, merged)
-            and (~is_used).mean() <= _MAX_UNUSED
-        ):
+        is_dense = (~is_used).mean() <= _MAX_UNUSED
+        if may_copy and is_dense and has_same_shards(store.manifest, merged):
             to_next_shard = -sum(map(len, parts)) % merged.shard_size
-            parts += [np.full(to_next_shard, -1), np.where(is_used, indices, -1)]
+            parts += [np.full(to_next_shard, NONE), np.where(is_used, indices, NONE)]
         else:
             parts.append(indices[is_used])
     return np.concatenate(parts)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from regionmill.errors import RegionmillError
 from regionmill.pipeline.worker import ShardTask, timeout_in
 from regionmill.storage import files
 from regionmill.storage.sources import Origin, Source
-from regionmill.storage.sources.source import Known
 from regionmill.storage.store import revisions, writer
 from regionmill.storage.store.changes import Changes, Comparison, compare, listing_of
 from regionmill.storage.store.ids import first_free
@@ -67,9 +66,10 @@ class Plan:
 
     def task(self, shard: int) -> ShardTask:
         positions = np.array(self.store.positions(shard))
-        places = self.store.listed.rows_of(positions) % self.store.shard_size
         images = self.source[self.indices[positions]]
-        return ShardTask(shard, images, places.tolist(), self.to_search[positions].tolist())
+        return ShardTask(
+            shard, images, self.store.places(shard), self.to_search[positions].tolist()
+        )
 
 
 def make_plan(
@@ -80,7 +80,8 @@ def make_plan(
     Parameters
     ----------
     new_manifest : Manifest
-        That of a new store. One that exists must have its settings and its model.
+        The manifest to write if there is no store. An existing store must have the same settings
+        and the same model.
 
     Raises
     ------
@@ -94,7 +95,7 @@ def make_plan(
         store = Store(url)
         writer.require_same_settings(url, store.manifest, new_manifest.settings)
         writer.require_same_model(url, store.manifest, new_manifest.fingerprint)
-        comparison = _compare_or_repair(store, source, wanted)
+        comparison = compare(_repaired(store, source, wanted), source)
         changes = comparison.changes()
         if not changes and not writer.needs_amending(comparison):
             break
@@ -119,21 +120,18 @@ def wanted_ids(source: Source, matching: Matching | None) -> WantedIds:
     if matching is None or (truth_ids := matching.truth.ids) is None:
         return WantedIds.of(source)
     own_ids: Sequence[ImageId | None] = source.given_ids or [None for _ in source.keys]
-    pairs = zip(matching.indices.tolist(), own_ids, strict=True)
-    taken = set(map(str, truth_ids))  # an image that the truth lacks must not get one of its ids
-    ids = [
-        truth_ids[index] if index >= 0 else None if str(own_id) in taken else own_id
-        for index, own_id in pairs
-    ]
+    taken = set(map(str, truth_ids))
+    ids: list[ImageId | None] = []
+    for index, own_id in zip(matching.indices.tolist(), own_ids, strict=True):
+        if index >= 0:
+            ids.append(truth_ids[index])
+        else:  # an image that the truth lacks must not get one of the truth's ids
+            ids.append(None if str(own_id) in taken else own_id)
     return WantedIds(ids, first_free(truth_ids), matching.truth.category_id)
 
 
-def earlier_listing(url: str) -> Known:
-    """Offer the store's own list to a listing of tars, which need not read unchanged ones again."""
-    return partial(_earlier_listing, url)
-
-
-def _earlier_listing(url: str, origin: Origin) -> Source | None:
+def earlier_listing(url: str, origin: Origin) -> Source | None:
+    """Return the store's own list of images, which spares a listing from reading unchanged tars."""
     store = Store(url)
     if store.origin.kind != origin.kind:
         return None
@@ -143,24 +141,22 @@ def _earlier_listing(url: str, origin: Origin) -> Source | None:
         classes = store.classes
     except DamagedStore:
         return None
-    return Source(
-        listed.origin, listed.keys, listed.ids, listed.spans, stats=stats, classes=classes
-    )
+    return replace(listed, stats=stats, classes=classes)
 
 
-def _compare_or_repair(store: Store, source: Source, wanted: WantedIds) -> Comparison:
-    """Compare, after writing the list again if it is damaged and the store has no copy of it."""
-    if revisions.needs_repair(store.url) and not revisions.latest(store.url):
-        try:
-            store.listed.verify()
-        except DamagedStore:
-            if store.manifest.removed or writer.list_digest(source) != store.manifest.list_digest:
-                cause = "its list of images is damaged, and only its first source can restore that"
-                raise files.refusal(store.url, cause) from None
-            unlisted = replace(store.manifest, revision=max(store.manifest.revision - 1, 0))
-            writer.write_first_list(store.url, unlisted, source, wanted)
-            store = Store(store.url)
-    return compare(store, source)
+def _repaired(store: Store, source: Source, wanted: WantedIds) -> Store:
+    """Write a damaged list again from the source, if the store has no copy to restore it from."""
+    if not revisions.needs_repair(store.url) or revisions.latest(store.url):
+        return store
+    with suppress(DamagedStore):
+        store.listed.verify()
+        return store
+    if store.manifest.removed or writer.list_digest(source) != store.manifest.list_digest:
+        cause = "its list of images is damaged, and only its first source can restore that"
+        raise files.refusal(store.url, cause)
+    unlisted = replace(store.manifest, revision=max(store.manifest.revision - 1, 0))
+    writer.write_first_list(store.url, unlisted, source, wanted)
+    return Store(store.url)
 
 
 def _require_permission(url: str, changes: Changes, images: int, options: RunOptions) -> None:
@@ -183,6 +179,8 @@ def _unfinished(comparison: Comparison, options: RunOptions) -> np.ndarray:
     if options.retry_failed:
         return statuses != Status.OK
     chosen = np.isin(statuses, (Status.PENDING, Status.UNREADABLE)) | comparison.repaired
+
+    # An image that hung gets another try if it now has more time.
     crashed = np.where(statuses == Status.CRASHED, statuses, Status.PENDING)
     for key, cause in store.failures(crashed).items():
         timeout = timeout_in(cause)

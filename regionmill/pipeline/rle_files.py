@@ -23,10 +23,11 @@ from regionmill.storage.images import BadImage, stored_frame
 from regionmill.storage.sources import Source
 from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.records import INFO_COLUMN, Status
+from regionmill.storage.store.records import Status
 
 _FORMAT = "run"  # in the index
 _FRAME = "stored"  # COCO's annotations refer to the stored pixels
+_TYPICAL_WIDTH = 500  # pixels, for an estimate where no image can be read
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,10 @@ class RleFiles:
             raise files.refusal(folder, cause)
         self = cls(folder, manifest)
         for name in self._names():
-            is_own = (
-                self._is_index_of(store_url) if name == index.NAME else self._shard_of(name) >= 0
-            )
+            if name == index.NAME:
+                is_own = self._is_index_of(store_url)
+            else:
+                is_own = self._shard_of(name) >= 0
             if not is_own and not name.startswith("."):
                 cause = f"holds {name!r}, which is not of this run; name a new folder"
                 raise files.refusal(folder, cause)
@@ -57,9 +59,10 @@ class RleFiles:
         """Print the estimated size of the missing files, or refuse a disk that is too small."""
         images = (len(source) - len(self._names()) * self.manifest.shard_size) // parts
         if images > 0:
-            width = 500
-            with suppress(BadImage, OSError):
-                width = stored_frame(sample.read(0))[0][1] if sample else width
+            width = _TYPICAL_WIDTH
+            if sample is not None:
+                with suppress(BadImage, OSError):
+                    (_, width), _ = stored_frame(sample.read(0))
             size = coco.estimate(images, self.manifest.settings["top_k"], width)
             progress.say(space.require(self.folder, size))
 
@@ -97,8 +100,9 @@ class RleFiles:
         outcomes = store.shards.outcomes(damaged={})  # anew, since other parts may have ended
         present = {name for name in self._names() if self._shard_of(name) >= 0}
         live = outcomes[store.live_rows()]
-        statuses, exifs = live[:, 0], live[:, INFO_COLUMN["exif"]]
-        if present != set(self._expected_names(store, outcomes).values()) or not statuses.all():
+        statuses, exifs = live["status"], live["exif"]
+        expected = set(self._expected_names(store, outcomes).values())
+        if present != expected or (statuses == Status.PENDING).any():
             return
         images = zip(store.keys, store.ids, statuses, exifs.tolist(), strict=True)
         lines = (
@@ -127,7 +131,8 @@ class RleFiles:
         """Return the file of each shard that has images."""
         names, ids = {}, store.ids
         for shard in range(store.shard_count):
-            if positions := store.positions(shard):
+            positions = store.positions(shard)
+            if positions:
                 rows = store.listed.rows_of(np.array(positions))
                 shard_ids = json.dumps(ids[positions.start : positions.stop]).encode()
                 content = zlib.crc32(shard_ids + outcomes[rows].tobytes())

@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import cloudpickle
@@ -147,16 +148,19 @@ def run(
     >>> regionmill.run("photos", "photos.zarr", update=True).changes.added
     ['new.jpg']
     """
-    url, cluster = files.normalize(store), Cluster(workers, scheduler, client)
+    url = files.normalize(store)
+    cluster = Cluster(workers, scheduler, client)
     options = RunOptions(update, allow_removal, retry_failed, part, image_timeout)
     rle_folder = None if coco is None else files.normalize(coco)
     existing = revisions.current_manifest(url)
-    given: dict[str, Any] = {**settings} | ({} if method is None else {"method": method})
+    given: dict[str, Any] = dict(settings)
+    if method is not None:
+        given["method"] = method
     if existing is not None:
         writer.require_same_settings(url, existing, given)
 
     with shown(progress):
-        known = None if existing is None else earlier_listing(url)
+        known = None if existing is None else partial(earlier_listing, url)
         source_split, truth_split = voc.share_split(split, source, truth)
         listed = open_source(source, split=source_split, images=images, known=known)
         matching = None
@@ -170,10 +174,12 @@ def run(
             matching = match(labels, listed.keys)
             matching.check(listed)
 
-        defaults = {"orientation": default_orientation(listed, truth is not None)}
-        chosen = Settings.of(**(defaults if existing is None else existing.settings) | given)
+        if existing is None:
+            defaults = {"orientation": default_orientation(listed, truth is not None)}
+        else:
+            defaults = existing.settings
         weights = _weight_files(existing, model=model, backbone=backbone)
-        proposer = Proposer.load(chosen, **weights)
+        proposer = Proposer.load(Settings.of(**defaults | given), **weights)
         summary = run_source(
             proposer, listed, url, options, cluster, weights, matching, skip_difficult, rle_folder
         )
@@ -222,7 +228,7 @@ def run_source(
 
 
 def default_orientation(source: Source, has_truth: bool = False) -> str:
-    """Annotations refer to the stored pixels, and people see the upright ones."""
+    """Return the frame for a source: labels refer to stored pixels, and people see upright ones."""
     return "stored" if has_truth or source.origin.annotated else "upright"
 
 
@@ -249,14 +255,16 @@ def _search(
     """Do the shards that have work, and return how many images were tried."""
     store, root = plan.store, plan.source.origin.root
     shards, sizes = plan.shards_with_work()
-    if not shards and files.without_credentials(root) == store.origin.root:
-        return 0  # otherwise the log at least tells readers where the images are now
+    has_moved = files.without_credentials(root) != store.origin.root
+    if not shards and not has_moved:  # after a move, the run's log tells readers the new root
+        return 0
     total = int(plan.in_part.sum())
-    before = total - sum(sizes)
-    progress = Progress("searching", total, initial=before)
-    logger = RunLogger(store.url, root, lambda: progress.done - before)
+    done_before = total - sum(sizes)
+    progress = Progress("searching", total, initial=done_before)
+    logger = RunLogger(store.url, root, lambda: progress.done - done_before)
     if cluster.is_local:
         logger.add_versions(library_versions())
+
     image_search = cloudpickle.dumps(ImageSearch(proposer, store.manifest))
     sample = None if cluster.is_local else _readable_image(plan.source)
     search = ShardSearch(store.shards, image_search, image_timeout, logger.file, sample, rle_folder)
@@ -268,7 +276,7 @@ def _search(
 
 
 def _readable_image(source: Source) -> Source | None:
-    """Return one image that this machine can read."""
+    """Return one image that this machine can read, out of a few from all over the source."""
     for position in np.unique(np.linspace(0, len(source) - 1, 8, dtype=int)).tolist():
         with suppress(OSError):
             source.read(position)

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from regionmill.errors import RegionmillError
 from regionmill.pipeline.worker import ShardResult
@@ -17,6 +17,11 @@ from regionmill.storage import files
 from regionmill.storage.store.runs import LOG_SECONDS, RunLog, log_file, write_log
 
 _RATE_LOGS = 12  # the rate is that of the last two minutes
+
+
+class _Count(NamedTuple):
+    time: float
+    images: int
 
 
 class RunLogger:
@@ -39,7 +44,7 @@ class RunLogger:
         self.file = log_file(url, self._name)
         self.tried = self._timed = 0
         self._started = time.time()
-        self._history = deque([(self._started, 0)], maxlen=_RATE_LOGS)
+        self._history = deque([_Count(self._started, 0)], maxlen=_RATE_LOGS)
         self._stage_seconds: Counter[str] = Counter()
         self._versions: dict[str, list[str]] = {}
         self._lock = threading.Lock()
@@ -57,11 +62,14 @@ class RunLogger:
 
     def add_versions(self, versions: Mapping[str, str]) -> bool:
         """Take note of a worker's libraries. Return whether any version is new."""
+        is_new = False
         with self._lock:
-            new = {k: v for k, v in versions.items() if v not in self._versions.get(k, [])}
-            for library, version in new.items():
-                self._versions.setdefault(library, []).append(version)
-        return bool(new)
+            for library, version in versions.items():
+                seen = self._versions.setdefault(library, [])
+                if version not in seen:
+                    seen.append(version)
+                    is_new = True
+        return is_new
 
     def __enter__(self) -> Self:
         self._write()
@@ -75,22 +83,21 @@ class RunLogger:
 
     def _write_now_and_then(self) -> None:
         # Every second until the first image is done, so that `status` has a rate early.
-        while not self._ended.wait(LOG_SECONDS if self._history[-1][1] else 1):
+        while not self._ended.wait(LOG_SECONDS if self._history[-1].images else 1):
             with suppress(RegionmillError):  # the shards' own writes decide when to give up
                 self._write()
 
     def _write(self) -> None:
         with self._lock:
-            now, images = time.time(), self._count_images()
-            then, images_then = self._history[0]
-            self._history.append((now, images))
+            now, earlier = _Count(time.time(), self._count_images()), self._history[0]
+            self._history.append(now)
             log = RunLog(
                 started=self._started,
-                updated=now,
+                updated=now.time,
                 ended=self._ended.is_set(),
                 root=self._root,
-                images=images,
-                rate=(images - images_then) / max(now - then, 1e-3),
+                images=now.images,
+                rate=(now.images - earlier.images) / max(now.time - earlier.time, 1e-3),
                 timed_images=self._timed,
                 stage_seconds=dict(self._stage_seconds),
                 versions=self._versions,

@@ -11,7 +11,9 @@ from tqdm import tqdm
 
 from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.verify import Findings, verify_store
+from regionmill.progress import shown
 from regionmill.storage import files
+from regionmill.storage.files import Location
 from regionmill.storage.store.manifest import DamagedStore
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import Status
@@ -25,15 +27,15 @@ _SILENT_SECONDS = 6 * LOG_SECONDS  # a run whose log is older was killed
 _NAMED = 100  # keys under each heading
 
 
-class State(TypedDict):
-    """What `status --json` prints."""
+class StoreStatus(TypedDict):
+    """What `regionmill.status` returns, and `regionmill status --json` prints."""
 
     total: int
-    done: int
-    remaining: int
+    done: int  # images with proposals
+    remaining: int  # images that have not been tried
     failed: dict[str, str]  # the cause for each key
     failed_by_cause: dict[str, int]
-    running: int
+    running: int  # live runs
     rate: float | None  # images a second
     seconds_left: float | None
     verified: bool
@@ -46,18 +48,46 @@ class State(TypedDict):
 
 
 def status(
-    store: Store,
+    store: Store | Location,
     *,
     verify: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     client: Client | None = None,
-) -> State:
-    """Return a store's state. `verify` reads all of it and its source, and marks any damage."""
+    progress: bool = True,
+) -> StoreStatus:
+    """Say how far a store is. It needs only the store, so it works during a run too.
+
+    Parameters
+    ----------
+    store : Store, path or URL
+    verify : bool
+        Read the whole store and its images back. Damaged shards and changed images are named,
+        and marked for the next run.
+    workers, scheduler, client, progress
+        As for `run`. Only `verify` uses them.
+
+    Returns
+    -------
+    StoreStatus
+        A dict with the fields of `regionmill status --json`.
+
+    Raises
+    ------
+    RegionmillError
+        If there is no store there, or its root metadata is damaged.
+
+    Examples
+    --------
+    >>> regionmill.status("photos.zarr")["remaining"]
+    0
+    """
+    store = store if isinstance(store, Store) else Store(store)
     cluster = Cluster(workers, scheduler, client)
-    found = verify_store(store, cluster) if verify else Findings()
+    with shown(progress):
+        found = verify_store(store, cluster) if verify else Findings()
     damaged_shards: dict[int, DamagedStore] = {}
-    by_row = store.shards.outcomes(damaged_shards)[:, 0]
+    by_row = store.shards.outcomes(damaged_shards)["status"]
     statuses, failed = by_row, {}
     try:
         statuses = by_row[store.live_rows()]
@@ -71,7 +101,7 @@ def status(
     logs = read_logs(store.url) if remaining else []
     live = [log for log in logs if not log.ended and now - log.updated < _SILENT_SECONDS]
     rate = sum(log.rate for log in live)
-    return State(
+    return StoreStatus(
         total=len(store),
         done=int(np.count_nonzero(statuses == Status.OK)),
         remaining=remaining,
@@ -90,7 +120,7 @@ def status(
     )
 
 
-def describe(url: str, state: State) -> str:
+def describe(url: str, state: StoreStatus) -> str:
     """Return `status` in words."""
     settings = state["settings"]
     lines = [
@@ -117,7 +147,9 @@ def describe(url: str, state: State) -> str:
         lines += _listed(f"failed: {cause}", by_cause[cause])
     lines += _listed("changed since they were searched:", state["changed"])
     lines += _listed("gone from the source, or unreadable:", state["unreadable"])
-    lines += [f"Damaged shard {shard}: {problem}" for shard, problem in state["damaged"].items()]
+    for part, problem in state["damaged"].items():
+        name = "list of images" if part == "list" else f"shard {part}"
+        lines.append(f"Damaged {name}: {problem}")
     lines += _verdict(state)
     # A file's name may hold control characters, which a terminal would obey.
     return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
@@ -132,7 +164,7 @@ def _listed(heading: str, keys: list[str]) -> list[str]:
     return lines
 
 
-def _verdict(state: State) -> list[str]:
+def _verdict(state: StoreStatus) -> list[str]:
     if not state["verified"]:
         advice = "`regionmill status --verify` finds all damage, and has it rebuilt."
         return [advice] if state["damaged"] else []

@@ -15,7 +15,7 @@ from regionmill.pipeline.plan import Plan
 from regionmill.storage import files
 from regionmill.storage.store.changes import Changes
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.records import INFO_COLUMN, Status
+from regionmill.storage.store.records import Status
 from regionmill.storage.store.writer import WantedIds
 from regionmill.tasks.recipe import working_size
 
@@ -96,8 +96,10 @@ class Summary:
         failed, total = self.failed_count, self.done + self.failed_count
         if max_failed is None:
             allowed = max(10, 0.01 * total)
+        elif isinstance(max_failed, float):
+            allowed = max_failed * total
         else:
-            allowed = max_failed * total if isinstance(max_failed, float) else max_failed
+            allowed = max_failed
         if failed > allowed or (failed and not self.done):
             raise TooManyFailed(self)
 
@@ -124,8 +126,9 @@ class TooManyFailed(RegionmillError):
 
     def __str__(self) -> str:
         failures, done, store = self.summary.failed_count, self.summary.done, self.summary.store
-        found = map(store.shard_failures, store.shards.marked())
-        key, cause = next(item for causes in found for item in causes.items())
+        by_shard = map(store.shard_failures, store.shards.marked())
+        first_with_failures = next(filter(None, by_shard))
+        key, cause = next(iter(first_with_failures.items()))
         why = "more than --max-failed allows" if done else "so none has proposals"
         return (
             f"{files.redact(store.url)}: {failures:,} of {failures + done:,} images "
@@ -144,12 +147,12 @@ def sum_up(
     """Count what the store now holds in the run's part."""
     store = plan.store
     outcomes = store.shards.outcomes(damaged={})[store.live_rows()[plan.in_part]]
-    done = outcomes[outcomes[:, 0] == Status.OK]
-    notes = _on_orientation(store, done), _on_shrinking(store, done), _on_ids(plan, wanted)
+    done = outcomes[outcomes["status"] == Status.OK]
+    notes = _orientation_note(store, done), _shrinking_note(store, done), _ids_note(plan, wanted)
     return Summary(
         store=store,
         done=len(done),
-        failed_count=int(np.count_nonzero(outcomes[:, 0] > Status.OK)),
+        failed_count=int(np.count_nonzero(outcomes["status"] > Status.OK)),
         tried=tried,
         seconds=seconds,
         recall=recall,
@@ -159,31 +162,32 @@ def sum_up(
     )
 
 
-def _on_orientation(store: Store, done: np.ndarray) -> str | None:
-    turned = np.count_nonzero(done[:, INFO_COLUMN["exif"]] > 1)
+def _orientation_note(store: Store, done: np.ndarray) -> str | None:
+    turned = np.count_nonzero(done["exif"] > 1)
     frame = "turned upright" if store.settings["orientation"] == "upright" else "left as stored"
     return f"With an EXIF orientation: {turned:,}, {frame}." if turned else None
 
 
-def _on_shrinking(store: Store, done: np.ndarray) -> str | None:
+def _shrinking_note(store: Store, done: np.ndarray) -> str | None:
     """Say so if most images were searched at less than a third of their size."""
     if not len(done):
         return None
     method, resolution = store.settings["method"], store.settings["resolution"]
     sample = done[:: math.ceil(len(done) / _SAMPLED_SIZES)]
-    sizes = sample[:, [INFO_COLUMN["height"], INFO_COLUMN["width"]]].tolist()
-    factors = np.array([max(h, w) / max(working_size((h, w), resolution)) for h, w in sizes])
+    sizes = sample[["height", "width"]].tolist()
+    factors = np.array([max(size) / max(working_size(size, resolution)) for size in sizes])
     if np.mean(factors > _MUCH_SHRUNK) <= 0.5:
         return None
     limit = METHODS[method].max_resolution
     advice = f"a new store with a higher --resolution (up to {limit:,}) finds smaller things"
-    return (
+    note = (
         f"Most images were shrunk more than threefold (typically {np.median(factors):.1f} times) "
-        f"to fit resolution {resolution:,}" + (f"; {advice}." if resolution < limit else ".")
+        f"to fit resolution {resolution:,}"
     )
+    return f"{note}; {advice}." if resolution < limit else f"{note}."
 
 
-def _on_ids(plan: Plan, wanted: WantedIds) -> str | None:
+def _ids_note(plan: Plan, wanted: WantedIds) -> str | None:
     if wanted.ids is None:
         return None
     pairs = zip(plan.store.ids, (wanted.ids[index] for index in plan.indices), strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,10 +27,18 @@ _PROBES = 32  # images to look for before concluding that the source is elsewher
 
 @dataclass
 class Findings:
+    """What was found in a whole store. The lists hold keys."""
+
     damaged: dict[str, str] = field(default_factory=dict)  # the problem of a shard, or the "list"
     source_verified: bool = False
     changed: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+
+
+class _ShardFindings(NamedTuple):
+    problem: str | None  # with the shard's own files
+    changed: list[Entry]
+    unreadable: list[Entry]
 
 
 def verify_store(store: Store, cluster: Cluster) -> Findings:
@@ -44,13 +53,13 @@ def verify_store(store: Store, cluster: Cluster) -> Findings:
     damaged_shards, stale = [], []
     with Progress("verifying", sum(sizes)) as progress:
         results = map_tasks(check, shards, sizes, cluster, progress)
-        for shard, (problem, changed, unreadable) in zip(shards, results, strict=True):
-            if problem is not None:
-                found.damaged[str(shard)] = problem
+        for shard, result in zip(shards, results, strict=True):
+            if result.problem is not None:
+                found.damaged[str(shard)] = result.problem
                 damaged_shards.append(shard)
-            found.changed += [entry.key for entry in changed]
-            found.unreadable += [entry.key for entry in unreadable]
-            stale += [entry.position for entry in changed]
+            found.changed += [entry.key for entry in result.changed]
+            found.unreadable += [entry.key for entry in result.unreadable]
+            stale += [entry.position for entry in result.changed]
 
     if stale:
         mark_as_stale(store, stale)
@@ -70,7 +79,8 @@ def _verify_list(store: Store, found: Findings) -> bool:
         found.damaged["list"] = problem_of(error)
         revisions.ask_for_repair(store.url)
         return False
-    if revision := store.manifest.revision:
+    revision = store.manifest.revision
+    if revision > 0:  # format 1 has no copy
         try:
             revisions.verify_copy(store.url, revision)
         except DamagedStore as error:
@@ -87,29 +97,26 @@ def _can_reach_source(store: Store) -> bool:
     return False
 
 
-def _verify_shard(
-    store: Store, with_source: bool, shard: int
-) -> tuple[str | None, list[Entry], list[Entry]]:
-    """Return a shard's problem if it has one, and its changed and its unreadable images."""
+def _verify_shard(store: Store, with_source: bool, shard: int) -> _ShardFindings:
     try:
         rows = store.shards.verified_rows(shard)
     except DamagedStore as error:
-        return problem_of(error), [], []
+        return _ShardFindings(problem_of(error), [], [])
+    found = _ShardFindings(None, [], [])
     if not with_source:
-        return None, [], []
+        return found
+
     positions = store.positions(shard)
-    entries, checksums = [], []
-    for entry in store.keys.entries(positions.start, positions.stop):
-        info = rows[store.listed.rows_of(entry.position) % store.shard_size].info
+    entries = store.keys.entries(positions.start, positions.stop)
+    checksums = {}  # of the images that have proposals
+    for entry, place in zip(entries, store.places(shard), strict=True):
+        info = rows[place].info
         if info.status == Status.OK:
-            entries.append(entry)
-            checksums.append((info.image_bytes, info.image_crc32c))
-    keys, spans = [entry.key for entry in entries], [entry.span for entry in entries]
-    contents = store.origin.read_many(keys, spans)
-    changed, unreadable = [], []
-    for entry, checksum, data in zip(entries, checksums, contents, strict=True):
+            checksums[entry] = info.image_bytes, info.image_crc32c
+    keys, spans = [entry.key for entry in checksums], [entry.span for entry in checksums]
+    for entry, data in zip(checksums, store.origin.read_many(keys, spans), strict=True):
         if isinstance(data, OSError):
-            unreadable.append(entry)
-        elif image_checksum(data) != checksum:
-            changed.append(entry)
-    return None, changed, unreadable
+            found.unreadable.append(entry)
+        elif image_checksum(data) != checksums[entry]:
+            found.changed.append(entry)
+    return found

@@ -77,6 +77,8 @@ def test_any_results_come_back_from_the_reader_and_from_bare_zarr(tmp_path, seed
             continue
         for found in (store[index], store[keys[index]], whole[index].proposals):
             assert_same(found, expected)
+        for top_k in (0, 1, 200, 10**6):
+            assert_same(store.image(index).first(top_k), expected[:top_k])
         assert root["info"][index, :5].tolist() == [1, *expected.size, 1, len(expected)]
         count, height, width, row_bytes = root["info"][index, 4:8].tolist()
         cells = root["labels"][index, : height * width].reshape(height, width)
@@ -94,6 +96,7 @@ def test_keys_behave_as_a_list(tmp_path):
     for part in (slice(250, 260), slice(None, None, -300), slice(5, 2), slice(-3, None), -1, 256):
         assert store.keys[part] == keys[part]
     assert [store.position(key) for key in keys[-3:]] == [2999, 3000, 3001]
+    assert [store.position(key) for key in keys[-300:]] == list(range(2702, 3002))  # by bisection
     assert "n0/0.jpg" in store and "n0/0" not in store.keys
     with pytest.raises(KeyError, match=r"no image has the key 'n0/0'"):
         store["n0/0"]

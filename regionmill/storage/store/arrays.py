@@ -19,11 +19,11 @@ from numcodecs import zstd
 ZSTD_LEVEL = 3  # level 6 saves an eighth of the bytes, and slows `fast` by 3%
 _ABSENT = 2**64 - 1
 _INDEX_ENTRY = struct.Struct("<QQ")  # an inner chunk's offset and length
-_LONGEST_CHUNK = 2**26
+_LONGEST_CHUNK, _LONGEST_FILE = 2**26, 2**48  # an index that says more is damaged
 _FRAME_START = b"\x28\xb5\x2f\xfd"  # of every zstd frame
 
 Chunks = Sequence[bytes]  # the compressed inner chunks of one block, left to right
-Ranges = Callable[[int, int], bytes]
+Ranges = Callable[[int, int], bytes]  # reads a file from a start up to a stop
 
 
 class Corrupt(Exception):
@@ -63,11 +63,17 @@ class Array:
         values = np.empty((len(chunks), self.block_rows, self.chunk_width), self.dtype)
         for chunk, target in zip(chunks, values, strict=True):
             zstd.decompress(unsealed(chunk), target)
-        return values.swapaxes(0, 1).reshape(self.block_rows, -1)
+        return values.swapaxes(0, 1).reshape(self.block_rows, len(chunks) * self.chunk_width)
+
+    def decode_file(self, data: bytes) -> np.ndarray:
+        """The rows of a whole shard file that holds a single block."""
+        return self.decode(self.fetch(self.unpack(data), 0))
 
     def pack(self, blocks: Sequence[Chunks]) -> bytes:
         """A shard's file: the index, then the chunks of its blocks in order."""
-        index = np.full((self.shard_rows // self.block_rows, self._strip, 2), _ABSENT, "<u8")
+        index = np.full(
+            (self.shard_rows // self.block_rows, self._chunks_in_block, 2), _ABSENT, "<u8"
+        )
         offset = self.index_bytes
         for block, chunks in enumerate(blocks):
             for column, chunk in enumerate(chunks):
@@ -82,7 +88,7 @@ class Array:
 
     def fetch(self, read: Ranges, block: int) -> list[bytes]:
         """One block's chunks, by reading only its own part of the index."""
-        size = self._strip * _INDEX_ENTRY.size
+        size = self._chunks_in_block * _INDEX_ENTRY.size
         index = read(block * size, (block + 1) * size)
         if len(index) < size:
             raise Corrupt("is cut short")
@@ -90,7 +96,7 @@ class Array:
         for offset, length in _INDEX_ENTRY.iter_unpack(index):
             if offset == _ABSENT:
                 break
-            if not 4 < length < _LONGEST_CHUNK or offset >> 48:
+            if not 4 < length < _LONGEST_CHUNK or offset >= _LONGEST_FILE:
                 raise Corrupt("has a broken index")
             chunks.append(read(offset, offset + length))
         return chunks
@@ -122,10 +128,11 @@ class Array:
     @property
     def index_bytes(self) -> int:
         """The length of the index at the start of a shard's file, with its checksum."""
-        return self.shard_rows // self.block_rows * self._strip * _INDEX_ENTRY.size + 4
+        return self.shard_rows // self.block_rows * self._chunks_in_block * _INDEX_ENTRY.size + 4
 
     @property
-    def _strip(self) -> int:
+    def _chunks_in_block(self) -> int:
+        """The number of inner chunks in a block."""
         return self.width // self.chunk_width
 
 

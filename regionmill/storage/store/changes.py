@@ -10,14 +10,13 @@ import numpy as np
 from regionmill.errors import RegionmillError
 from regionmill.progress import track
 from regionmill.storage.sources import FileStats, Source
-from regionmill.storage.store.layout import ENTRY_COLUMNS
+from regionmill.storage.store.keys import KEYS_AT_ONCE
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.records import INFO_COLUMN, Status, image_checksum
+from regionmill.storage.store.records import FILE_CHECKSUM, Status, image_checksum
 from regionmill.storage.store.runs import read_stats, write_stats
 
 _NAMED = 3  # keys of each kind in a message
 _SAMPLED = 64  # files that are read for all those whose times prove nothing
-_KEYS_AT_ONCE = 16384
 _STALE_VERSION = -1  # no file has it, and unlike 0 it does not mean "unknown"
 
 
@@ -33,9 +32,8 @@ class Changes:
         return bool(self.added or self.changed or self.removed)
 
     def __str__(self) -> str:
-        parts = [
-            f"{len(keys):,} {kind} ({_a_few(keys)})" for kind, keys in vars(self).items() if keys
-        ]
+        kinds = {"added": self.added, "changed": self.changed, "removed": self.removed}
+        parts = [f"{len(keys):,} {kind} ({_a_few(keys)})" for kind, keys in kinds.items() if keys]
         return ", ".join(parts) or "no change"
 
 
@@ -45,27 +43,20 @@ class Comparison:
 
     store: Store
     source: Source
-    outcomes: np.ndarray  # uint32 (n, 10): the first columns of `info`
+    statuses: np.ndarray  # uint32 (n,)
     indices: np.ndarray  # int64 (n,): each image's index in the source, or -1 if it is not listed
     added: np.ndarray  # int64: the indices of the source's images that the store lacks
     changed: np.ndarray  # bool (n,): its file is not the one that the store knows
     missing: np.ndarray  # bool (n,): it has proposals and is listed, but there is no such file
-    unreadable: np.ndarray  # bool (n,): only a checksum could tell, and reading it failed
+    unreadable: np.ndarray  # bool (n,): its file had to be read to tell, and that failed
     repaired: np.ndarray  # bool (n,): it failed, and its file has changed since
     new_stats: FileStats | None  # by row, if they differ from those that the store has
-
-    @property
-    def statuses(self) -> np.ndarray:
-        return self.outcomes[:, 0]
-
-    @property
-    def gone(self) -> np.ndarray:
-        return (self.indices < 0) | self.missing
 
     def changes(self) -> Changes:
         """Name the differences that take an update."""
         added = [self.source.keys[index] for index in self.added.tolist()]
-        return Changes(added, _keys(self.store, self.changed), _keys(self.store, self.gone))
+        is_gone = (self.indices < 0) | self.missing
+        return Changes(added, _keys(self.store, self.changed), _keys(self.store, is_gone))
 
     def remember_stats(self) -> None:
         """Spare the next comparison from reading the same files."""
@@ -85,14 +76,14 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
     stats_by_row = read_stats(store.url, store.manifest.count)
     before, now = stats_by_row[rows], source.stat()[indices]
 
-    statuses = outcomes[:, 0]
+    statuses = outcomes["status"]
     is_done = is_listed & (statuses == Status.OK)
     has_failed = is_listed & np.isin(statuses, (Status.BAD, Status.CRASHED))
     was_read = is_done | has_failed
     exists = now.sizes != FileStats.MISSING
 
     # Another size settles it.
-    sizes = np.where(was_read, outcomes[:, INFO_COLUMN["image_bytes"]], before.sizes)
+    sizes = np.where(was_read, outcomes["image_bytes"], before.sizes)
     differs = is_listed & (sizes >= 0) & (now.sizes >= 0) & (sizes != now.sizes)
     undecided = was_read & exists & ~differs
 
@@ -104,7 +95,8 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
     has_moved = source.origin.as_dict()["root"] != store.manifest.origin["root"]
     unproven = np.flatnonzero(undecided & ~in_doubt & (lacks_time | has_moved))
     sample = unproven[:: max(len(unproven) // _SAMPLED, 1)]
-    if any(found.any() for found in _read_and_compare(source, indices, outcomes, sample)):
+    sample_differs, sample_is_unreadable = _read_and_compare(source, indices, outcomes, sample)
+    if sample_differs.any() or sample_is_unreadable.any():
         in_doubt = undecided
 
     doubted = np.flatnonzero(in_doubt)
@@ -119,7 +111,7 @@ def compare(store: Store, source: Source, thorough: bool = True) -> Comparison:
     return Comparison(
         store=store,
         source=source,
-        outcomes=outcomes,
+        statuses=statuses,
         indices=indices,
         added=np.flatnonzero(~is_known),
         changed=differs & (statuses <= Status.OK),
@@ -152,10 +144,7 @@ def stale_images(store: Store) -> Changes | None:
 
 def listing_of(store: Store) -> Source:
     """Return the store's own images as a source, without sizes and versions."""
-    spans = None
-    if store.origin.packed:
-        first = ENTRY_COLUMNS.index("span_start")
-        spans = store.listed.entries(0, store.manifest.count)[store.live_rows(), first : first + 2]
+    spans = store.listed.entries()["span"][store.live_rows()] if store.origin.packed else None
     return Source.numbered(store.origin, list(store.keys), spans)
 
 
@@ -170,8 +159,8 @@ def _indices_in(source: Source, store: Store) -> np.ndarray:
     """Return each stored key's index in the source, or -1. The stored keys stream past."""
     indices = np.arange(len(store))
     index_of: dict[str, int] | None = None  # large, and needless while the two agree in order
-    for start in range(0, len(store), _KEYS_AT_ONCE):
-        keys = store.keys[start : start + _KEYS_AT_ONCE]
+    for start in range(0, len(store), KEYS_AT_ONCE):
+        keys = store.keys[start : start + KEYS_AT_ONCE]
         stop = start + len(keys)
         if keys != source.keys[start:stop]:
             index_of = index_of or dict(zip(source.keys, range(len(source)), strict=True))
@@ -187,14 +176,14 @@ def _read_and_compare(
     Returns two bool arrays (n,): which have another checksum now, and which could not be read.
     """
     differs, unreadable = np.zeros((2, len(indices)), bool)
-    columns = [INFO_COLUMN["image_bytes"], INFO_COLUMN["image_crc32c"]]
+    checksums = outcomes[FILE_CHECKSUM]
     positions = positions[np.argsort(indices[positions])]  # an archive's neighbours side by side
     contents = track(source.read_many(indices[positions].tolist()), "comparing", len(positions))
     for position, data in zip(positions.tolist(), contents, strict=True):
         if isinstance(data, OSError):
             unreadable[position] = True
         else:
-            differs[position] = image_checksum(data) != tuple(outcomes[position, columns].tolist())
+            differs[position] = image_checksum(data) != checksums[position].item()
     return differs, unreadable
 
 
@@ -207,4 +196,6 @@ def _keys(store: Store, chosen: np.ndarray) -> list[str]:
 def _a_few(keys: Sequence[str]) -> str:
     # A file's name may hold control characters, which a terminal would obey.
     names = [key if key.isprintable() else ascii(key) for key in keys[:_NAMED]]
-    return ", ".join(names + ["..."] * (len(keys) > _NAMED))
+    if len(keys) > _NAMED:
+        names.append("...")
+    return ", ".join(names)

@@ -34,8 +34,12 @@ class Image:
     @property
     def proposals(self) -> Proposals:
         """The proposals, decoded anew. `NoProposals` gives the cause if there are none."""
+        return self.first(self.record.count)
+
+    def first(self, count: int) -> Proposals:
+        """Return `proposals[:count]`, without decoding the masks of the others."""
         self._require_ok()
-        return self._shards.proposals(self._row, self._result)
+        return self._shards.proposals(self._row, self._result, count)
 
     def read(self) -> bytes:
         """Return the file from the source, unless it has changed since its proposals were made."""

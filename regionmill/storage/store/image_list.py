@@ -32,26 +32,24 @@ class ImageList:
     @classmethod
     def of(cls, source: Source, ids: list[ImageId]) -> ImageList:
         """Return a row for each image of a source."""
-        nothing = np.full(len(source), -1, np.int64)
         return cls(
             keys=source.keys,
             ids=ids,
             spans=spans_of(source),
             classes=classes_of(source),
-            replaces=nothing,
+            replaces=np.full(len(source), -1, np.int64),
             removed=np.zeros(len(source), np.uint32),
         )
 
     @classmethod
     def read(cls, reader: ListReader) -> ImageList:
-        count = reader.manifest.count
-        entries = reader.entries(0, count)
+        entries = reader.entries()
         return cls(
-            keys=reader.keys(0, count),
+            keys=reader.keys(0, len(entries)),
             ids=reader.ids(0, entries),
-            spans=entries[:, 1:3],
-            classes=entries[:, 3],
-            replaces=entries[:, 4],
+            spans=entries["span"],
+            classes=entries["class"],
+            replaces=entries["replaces"],
             removed=reader.removed_in(),
         )
 
@@ -98,7 +96,7 @@ class ImageList:
         return contents | whole.metadata()
 
     def _split_ids(self) -> tuple[np.ndarray, list[str]]:
-        """Return the ids that are numbers, and the others as JSON: an empty list if none is."""
+        """Return the `entries` column of ids, and the rows of `text_ids` if any id needs them."""
         if all(map(is_int64, self.ids)):
             return np.array(self.ids, np.int64), []
         numbers = [image_id if is_int64(image_id) else -1 for image_id in self.ids]

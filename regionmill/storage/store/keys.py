@@ -21,13 +21,14 @@ import numpy as np
 from regionmill.storage import files
 from regionmill.storage.store import arrays
 from regionmill.storage.store.arrays import Corrupt, Ranges
-from regionmill.storage.store.layout import ENTRY_COLUMNS, LIST_ARRAYS
+from regionmill.storage.store.layout import LIST_ARRAYS
 from regionmill.storage.store.manifest import ROOT_FILE, Manifest
-from regionmill.storage.store.records import Entry, ImageId
+from regionmill.storage.store.records import ENTRY, ENTRY_COLUMNS, Entry, ImageId
 from regionmill.storage.store.rows import row_texts
 from regionmill.storage.store.shards import checking
 
-_KEYS_AT_ONCE = 16384
+KEYS_AT_ONCE = 16384
+_SCANS_BEFORE_SORTING = 200  # sorting the keys' hashes costs about as much as so many scans
 
 
 class ListReader:
@@ -36,34 +37,50 @@ class ListReader:
     def __init__(self, url: str, manifest: Manifest) -> None:
         self.url, self.manifest = url, manifest
         self._fetched: dict[str, bytes] = {}
+        self._scans = 0
 
     def __reduce__(self) -> tuple[type[ListReader], tuple[str, Manifest]]:
         return ListReader, (self.url, self.manifest)
 
     def keys(self, start: int, stop: int) -> list[str]:
-        return [key for block in self._blocks("keys", start, stop) for key in row_texts(block)]
+        return self._texts("keys", start, stop)
 
-    def entries(self, start: int, stop: int) -> np.ndarray:
-        """Return int64 (rows, len(ENTRY_COLUMNS)), with -1 where there is no value."""
-        table = np.full((stop - start, len(ENTRY_COLUMNS)), -1, np.int64)
+    def entries(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Return some rows of `entries`, or all, as an array of `ENTRY`."""
+        stop = self.manifest.count if stop is None else stop
+        table = np.full((stop - start, ENTRY_COLUMNS), -1, "<i8")
         filled = 0
         for block in self._blocks("entries", start, stop):
-            table[filled : filled + len(block), : block.shape[1]] = block
-            filled += len(block)
-        return table
+            rows, columns = block.shape
+            table[filled : filled + rows, :columns] = block
+            filled += rows
+        return table.ravel().view(ENTRY)
 
     def ids(self, start: int, entries: np.ndarray) -> list[ImageId]:
         """Return the ids of the rows from `start` on, whose `entries` are given."""
-        numbers: list[ImageId] = entries[:, 0].tolist()
+        numbers: list[ImageId] = entries["id"].tolist()
         if "text_ids" not in self.manifest.arrays:
             return numbers
-        blocks = self._blocks("text_ids", start, start + len(entries))
-        texts = (text for block in blocks for text in row_texts(block))
+        texts = self._texts("text_ids", start, start + len(entries))
         return [json.loads(text) if text else n for text, n in zip(texts, numbers, strict=True)]
 
+    def rows_with_hash_of(self, key: str) -> np.ndarray:
+        """Return the rows that may hold a key. The first calls scan, and later ones bisect."""
+        wanted = np.uint32(zlib.crc32(key.encode(errors="replace")))
+        self._scans += 1
+        if self._scans <= _SCANS_BEFORE_SORTING:
+            return np.flatnonzero(self._hashes == wanted)
+        start = self._hashes.searchsorted(wanted, "left", sorter=self._hash_order)
+        stop = self._hashes.searchsorted(wanted, "right", sorter=self._hash_order)
+        return self._hash_order[start:stop]
+
     @cached_property
-    def key_hashes(self) -> np.ndarray:
+    def _hashes(self) -> np.ndarray:
         return self._column("key_hashes")
+
+    @cached_property
+    def _hash_order(self) -> np.ndarray:
+        return np.argsort(self._hashes)
 
     def removed_in(self) -> np.ndarray:
         """Return the revision that removed each row, or 0, as of the manifest's own revision."""
@@ -78,10 +95,13 @@ class ListReader:
 
     @cached_property
     def _removed_rows(self) -> np.ndarray:
-        return np.flatnonzero(self.removed_in() if self.manifest.removed else [])
+        if not self.manifest.removed:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self.removed_in())
 
     @cached_property
     def _live_before_removed(self) -> np.ndarray:
+        """For each removed row, how many images precede it."""
         return self._removed_rows - np.arange(len(self._removed_rows))
 
     def rows_of(self, positions: np.ndarray | int) -> np.ndarray:
@@ -109,6 +129,9 @@ class ListReader:
                     raise Corrupt("is not an array's metadata") from None
                 if shape != [self.manifest.count, array.width]:
                     raise Corrupt("does not match the root metadata")
+
+    def _texts(self, name: str, start: int, stop: int) -> list[str]:
+        return [text for block in self._blocks(name, start, stop) for text in row_texts(block)]
 
     def _blocks(self, name: str, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yield the rows from `start` up to `stop`, a block at a time."""
@@ -176,8 +199,8 @@ class Keys(Sequence[str]):
         return [keys[offset] for offset in (rows - first).tolist()]
 
     def __iter__(self) -> Iterator[str]:
-        for start in range(0, self._count, _KEYS_AT_ONCE):
-            yield from self[start : start + _KEYS_AT_ONCE]
+        for start in range(0, self._count, KEYS_AT_ONCE):
+            yield from self[start : start + KEYS_AT_ONCE]
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self.find(key) is not None
@@ -186,11 +209,13 @@ class Keys(Sequence[str]):
         return isinstance(other, Keys | list | tuple) and list(self) == list(other)
 
     def __repr__(self) -> str:
-        return repr(self[:]) if self._count <= 6 else f"{repr(self[:5])[:-1]}, ..., {self[-1]!r}]"
+        if self._count <= 6:
+            return repr(self[:])
+        return f"[{', '.join(map(repr, self[:5]))}, ..., {self[-1]!r}]"
 
     def find(self, key: str) -> int | None:
         """Return the position of a key, or None."""
-        rows = np.flatnonzero(self._reader.key_hashes == zlib.crc32(key.encode(errors="replace")))
+        rows = self._reader.rows_with_hash_of(key)
         for position in self._reader.positions_of(rows).tolist():
             if position < self._count and self[position] == key:
                 return int(position)
@@ -203,7 +228,7 @@ class Keys(Sequence[str]):
         rows = self._reader.rows_of(np.arange(start, stop)).tolist()
         first, end = rows[0], rows[-1] + 1
         keys, table = self._reader.keys(first, end), self._reader.entries(first, end)
-        ids, spans = self._reader.ids(first, table), table[:, 1:3].tolist()
+        ids, spans = self._reader.ids(first, table), table["span"].tolist()
         entries = []
         for position, row in enumerate(rows, start):
             offset, length = spans[row - first]

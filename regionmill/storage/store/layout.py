@@ -6,10 +6,15 @@ import math
 
 from regionmill.methods import DEFAULT_RESOLUTION, METHODS
 from regionmill.storage.store.arrays import Array
-from regionmill.storage.store.records import BOX_COLUMNS, CAUSE_BYTES, EXTRA_COLUMNS, Info
+from regionmill.storage.store.records import (
+    BOX_COLUMNS,
+    CAUSE_BYTES,
+    ENTRY_COLUMNS,
+    EXTRA_COLUMNS,
+    Info,
+)
 
 LIST_ARRAYS = ("keys", "key_hashes", "entries", "removed", "text_ids")
-ENTRY_COLUMNS = ("id", "span_start", "span_length", "class", "replaces")
 
 _LIST_BLOCK = 256
 _MAX_PROPOSALS = 32768  # at the default resolution, and four times as many above it
@@ -17,9 +22,11 @@ _MAX_CHUNKS = 128  # of one row, which bounds the index of a shard
 
 
 def shard_size(images: int, method: str, resolution: int = DEFAULT_RESOLUTION) -> int:
-    """Return the images in a shard: at least 16 shards, and 256 once each is worth its files."""
+    """Return how many images go in a shard. Many shards spread the work, and each costs files."""
+    for_16_shards = images // 16
+    for_256_shards = max(images // 256, 32)  # though a shard of under 32 is not worth its files
     minute_of_work = METHODS[method].shard_size_at(resolution)
-    return max(1, min(images // 16, max(32, images // 256), minute_of_work))
+    return max(min(for_16_shards, for_256_shards, minute_of_work), 1)
 
 
 def list_arrays(rows: int, key_width: int, text_id_width: int = 0) -> dict[str, Array]:
@@ -35,7 +42,7 @@ def list_arrays(rows: int, key_width: int, text_id_width: int = 0) -> dict[str, 
     arrays = [
         in_blocks("keys", "<u1", key_width),
         column("key_hashes"),
-        in_blocks("entries", "<i8", len(ENTRY_COLUMNS)),
+        in_blocks("entries", "<i8", ENTRY_COLUMNS),
         column("removed"),
     ]
     if text_id_width:

@@ -57,6 +57,7 @@ class Manifest:
     next_id: int = 0  # no image has had this id, or a higher one
     classes: list[str] | None = None  # the names of the source's class labels
     merged_from: list[str] = field(default_factory=list)
+    merged_levels: int = 0  # folders that `merge` put in front of the keys, and that are no classes
 
     @classmethod
     def read(cls, url: str) -> Manifest | None:
@@ -92,7 +93,7 @@ class Manifest:
         if version > 1 and fields.pop("checksum") != _checksum(fields):
             raise ValueError(f"one of {', '.join(_STRUCTURE)} has been altered")
         arrays = {array["name"]: Array(**array) for array in fields.pop("arrays")}
-        fields["settings"] = Settings().as_dict() | fields["settings"]  # later ones had defaults
+        fields["settings"] = Settings().as_dict() | fields["settings"]  # format 1 lacks some
         manifest = cls(**fields, arrays=arrays)
         manifest._check()
         return manifest
@@ -132,7 +133,7 @@ class Manifest:
 
     @property
     def has_extras(self) -> bool:
-        """Whether rows hold objectness, areas and extents. Those begun in format 1 never do."""
+        """Whether rows hold objectness, areas and extents. In format 1 they do not."""
         return self.arrays["info"].width == len(Info._fields)
 
     def rows(self, shard: int) -> range:
@@ -140,8 +141,11 @@ class Manifest:
 
     def other_settings(self, asked: Mapping[str, Any]) -> list[str]:
         """Describe each setting of the store that differs from the one asked for."""
-        own = self.settings
-        return [f"{k} {own[k]}, not {v}" for k, v in asked.items() if own.get(k, v) != v]
+        return [
+            f"{name} {self.settings[name]}, not {value}"
+            for name, value in asked.items()
+            if name in self.settings and self.settings[name] != value
+        ]
 
 
 def group_metadata(attributes: Mapping[str, Any]) -> bytes:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -18,7 +17,6 @@ from regionmill.storage.files import Location
 from regionmill.storage.sources import Classes, Origin
 from regionmill.storage.store.image import Image, record_of
 from regionmill.storage.store.keys import Keys, ListReader
-from regionmill.storage.store.layout import ENTRY_COLUMNS
 from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.records import DATA_ARRAYS, Entry, ImageId, Info, Record, Status
 from regionmill.storage.store.rows import Row
@@ -101,11 +99,11 @@ class Store:
         row = int(self.listed.rows_of(position))
         result = self._result(row)
         if result.info.status == Status.PENDING and self.manifest.removed:
-            replaced = int(self.listed.entries(row, row + 1)[0, ENTRY_COLUMNS.index("replaces")])
+            replaced = self.listed.entries(row, row + 1)["replaces"].item()
             if replaced >= 0:
                 row, result = replaced, self._result(replaced)
         if result.info.status != Status.OK:
-            return self.image(position).proposals
+            return self.image(position).proposals  # which raises, with the key and the cause
         return self.shards.proposals(row, result)
 
     def __iter__(self) -> Iterator[Proposals]:
@@ -129,17 +127,19 @@ class Store:
         if not files.is_local(origin.root):
             return origin
         remote_roots = []  # for when no local one is left
-        for root in chain((log.root for _, log in named_logs(self.url)), [origin.root]):
-            if not files.is_local(root):
-                remote_roots.append(root)
-            elif files.exists(root):
-                return replace(origin, root=root)
-        return replace(origin, root=remote_roots[0]) if remote_roots else origin
+        for _, log in named_logs(self.url):
+            if not files.is_local(log.root):
+                remote_roots.append(log.root)
+            elif files.exists(log.root):
+                return replace(origin, root=log.root)
+        if remote_roots and not files.exists(origin.root):
+            return replace(origin, root=remote_roots[0])
+        return origin
 
     @property
     def ids(self) -> list[ImageId]:
         """Every image's id, by position."""
-        by_row = self.listed.ids(0, self.listed.entries(0, self.manifest.count))
+        by_row = self.listed.ids(0, self.listed.entries())
         return [by_row[row] for row in self.live_rows().tolist()]
 
     @property
@@ -147,13 +147,14 @@ class Store:
         """The class labels that came with the images, by position, if the source had any."""
         if self.manifest.classes is None:
             return None
-        by_row = self.listed.entries(0, self.manifest.count)[:, ENTRY_COLUMNS.index("class")]
+        by_row = self.listed.entries()["class"]
         return Classes(self.manifest.classes, by_row[self.live_rows()].astype(np.int32))
 
     def position(self, index: Index) -> int:
         """Return the position of a key, or of a position that may count from the end."""
         if isinstance(index, str):
-            if (found := self.keys.find(index)) is None:
+            found = self.keys.find(index)
+            if found is None:
                 raise UnknownKey(
                     f"{files.redact(self.url)}: no image has the key {files.redact(index)!r}; "
                     f"its first key is {self.keys[0]!r}"
@@ -200,11 +201,10 @@ class Store:
         if not positions:
             return []
         entries = self.keys.entries(positions.start, positions.stop)
-        rows = self.listed.rows_of(np.array(positions)).tolist()
         results = self.shards.rows(shard, DATA_ARRAYS if masks else ["boxes"])
         images = []
-        for entry, row in zip(entries, rows, strict=True):
-            result = results[row % self.shard_size]
+        for entry, place in zip(entries, self.places(shard), strict=True):
+            row, result = shard * self.shard_size + place, results[place]
             images.append(Image(entry, record_of(result), self.origin, self.shards, row, result))
         return images
 
@@ -212,6 +212,11 @@ class Store:
         """Return the positions of a shard's images. After an update there may be few, or none."""
         rows = self.manifest.rows(shard)
         return range(self.listed.positions_of(rows.start), self.listed.positions_of(rows.stop))
+
+    def places(self, shard: int) -> list[int]:
+        """Return the row of each of a shard's images, counted from the start of the shard."""
+        rows = self.listed.rows_of(np.array(self.positions(shard), np.int64))
+        return (rows % self.shard_size).tolist()
 
     def shard_of(self, positions: np.ndarray) -> np.ndarray:
         """Return the shard of each position."""
@@ -223,19 +228,22 @@ class Store:
 
     def statuses(self) -> np.ndarray:
         """Return every image's status, uint8 (n,): 0 not done, 1 done, and higher if it failed."""
-        return self.shards.outcomes()[:, 0].astype(np.uint8)[self.live_rows()]
+        return self.shards.outcomes()["status"].astype(np.uint8)[self.live_rows()]
 
     def failures(self, statuses: np.ndarray | None = None) -> dict[str, str]:
         """Return the cause for each key that failed. Pass `statuses` if you have them already."""
-        failed = np.flatnonzero((self.statuses() if statuses is None else statuses) > Status.OK)
-        found = self.shards.each(self.shard_failures, np.unique(self.shard_of(failed)).tolist())
-        return {key: cause for failures in found for key, cause in failures.items()}
+        statuses = self.statuses() if statuses is None else statuses
+        shards = np.unique(self.shard_of(np.flatnonzero(statuses > Status.OK)))
+        failures: dict[str, str] = {}
+        for of_shard in self.shards.each(self.shard_failures, shards.tolist()):
+            failures |= of_shard
+        return failures
 
     def shard_failures(self, shard: int) -> dict[str, str]:
         """Return the cause for each key of a shard that failed."""
         positions = self.positions(shard)
         keys = self.keys[positions.start : positions.stop]
-        places = self.listed.rows_of(np.array(positions, np.int64)) % self.shard_size
+        places = self.places(shard)
         causes = self.shards.causes(shard, self.shards.info(shard))
         return {key: causes[at] for key, at in zip(keys, places, strict=True) if causes[at]}
 
@@ -261,8 +269,8 @@ class Store:
         shard, place = divmod(row, self.shard_size)
         table = self.shards.info(shard)
         info = Info(*table[place].tolist())
-        failed = info.status > Status.OK
-        return Row(info, {}, self.shards.causes(shard, table)[place] if failed else "")
+        cause = self.shards.causes(shard, table)[place] if info.status > Status.OK else ""
+        return Row(info, {}, cause)
 
 
 def open(url: Location, root: Location | None = None) -> Store:

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import google_crc32c
+import numpy as np
 
 BOX_COLUMNS = 6  # x0, y0, x1, y1, score, predicted IoU
 EXTRA_COLUMNS = 2  # objectness and area, which follow a row's boxes from format 2 on
@@ -58,6 +59,15 @@ class Info(NamedTuple):
 
 
 INFO_COLUMN = {name: column for column, name in enumerate(Info._fields)}
+
+# The columns of `info` that a run holds in memory for every image: all up to the file's checksum.
+OUTCOME_COLUMNS = INFO_COLUMN["image_crc32c"] + 1
+OUTCOME = np.dtype([(name, "<u4") for name in Info._fields[:OUTCOME_COLUMNS]])
+FILE_CHECKSUM = ["image_bytes", "image_crc32c"]  # the fields that `image_checksum` gives
+
+# A row of `entries`, in which -1 stands for no value. Format 1 has only the id and the span.
+ENTRY = np.dtype([("id", "<i8"), ("span", "<i8", 2), ("class", "<i8"), ("replaces", "<i8")])
+ENTRY_COLUMNS = 5
 
 
 class Entry(NamedTuple):

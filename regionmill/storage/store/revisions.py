@@ -40,12 +40,14 @@ def current_manifest(url: str) -> Manifest | None:
     """
     manifest = Manifest.read(url)
     if manifest is None:
-        others = [n for n in files.names(url) if n != REVISIONS and not files.is_partial(n)]
+        others = [name for name in files.names(url) if not _is_of_a_first_commit(name)]
         if others and not latest(url):  # in this order, since another part may be making it now
             raise files.refusal(url, f"is not a store, and holds {others[0]!r}")
     newest = latest(url)
     unpacked = 0 if manifest is None else manifest.revision
-    if newest > unpacked or (0 < newest == unpacked and needs_repair(url)):
+    is_half_unpacked = newest > unpacked
+    can_repair = newest > 0 and newest == unpacked
+    if is_half_unpacked or (can_repair and needs_repair(url)):
         _unpack_from(url, newest)
         return Manifest.read(url)
     return manifest
@@ -55,7 +57,8 @@ def latest(url: str) -> int:
     """Return the number of the latest revision, or 0."""
     with files.refusing(url):
         names = files.names(files.join(url, REVISIONS)) if files.can_list(url) else []
-    return max((int(name[:-4]) for name in names if re.fullmatch(r"\d+\.zip", name)), default=0)
+    matches = (re.fullmatch(r"(\d+)\.zip", name) for name in names)
+    return max((int(match[1]) for match in matches if match), default=0)
 
 
 def ask_for_repair(url: str) -> None:
@@ -77,6 +80,10 @@ def verify_copy(url: str, revision: int) -> None:
 def rewrite_copy(url: str, revision: int, contents: Mapping[str, bytes]) -> None:
     """Replace a damaged zip."""
     files.write(_zip_file(url, revision), _pack(contents))
+
+
+def _is_of_a_first_commit(name: str) -> bool:
+    return name == REVISIONS or files.is_partial(name)
 
 
 def _pack(contents: Mapping[str, bytes]) -> bytes:
@@ -103,7 +110,8 @@ def _unpack_from(url: str, revision: int) -> None:
             data = files.read(zip_file)
         if data:
             _write_files(url, _contents(zip_file, data))
-        if (newest := latest(url)) <= revision:
+        newest = latest(url)
+        if newest <= revision:
             break
         revision = newest
     if files.exists(_zip_file(url, revision - 1)):

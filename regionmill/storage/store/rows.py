@@ -11,12 +11,15 @@ import numpy as np
 from regionmill.storage import files
 from regionmill.storage.store.arrays import Chunks, checksum
 from regionmill.storage.store.manifest import Manifest
-from regionmill.storage.store.records import BOX_COLUMNS, DATA_ARRAYS, Info, Status
+from regionmill.storage.store.records import BOX_COLUMNS, DATA_ARRAYS, EXTRA_COLUMNS, Info, Status
 
 # `regions` loads Numba, which a process that only moves rows about can do without.
 if TYPE_CHECKING:
     from regionmill.regions.labelmap import LabelMap
     from regionmill.regions.proposals import Proposals
+
+# Given a data array's name and a length, returns the start of one image's row in it.
+RowReader = Callable[[str, int], np.ndarray]
 
 
 class Row(NamedTuple):
@@ -46,9 +49,22 @@ class Row(NamedTuple):
                 cause = f"too many {name} for the store; set a lower top_k"
                 return cls.failed(Status.BAD, cause, file_checksum)
             chunks[name] = array.encode(values.reshape(1, -1))
-        sizes = (*proposals.size, exif, len(proposals), *cells.shape, bits.shape[1])
-        checksums = (*file_checksum, *map(checksum, chunks.values()))
-        return cls(Info(Status.OK, *sizes, *checksums), chunks)
+        info = Info(
+            status=Status.OK,
+            height=proposals.size[0],
+            width=proposals.size[1],
+            exif=exif,
+            proposals=len(proposals),
+            label_height=cells.shape[0],
+            label_width=cells.shape[1],
+            bits_width=bits.shape[1],
+            image_bytes=file_checksum[0],
+            image_crc32c=file_checksum[1],
+            boxes_checksum=checksum(chunks["boxes"]),
+            labels_checksum=checksum(chunks["labels"]),
+            bits_checksum=checksum(chunks["bits"]),
+        )
+        return cls(info, chunks)
 
     @classmethod
     def failed(cls, status: Status, cause: str, file_checksum: tuple[int, int] = (0, 0)) -> Row:
@@ -61,39 +77,39 @@ class Row(NamedTuple):
         return cls(Info(exif=0), {})
 
 
-def proposals_of(manifest: Manifest, info: Info, read: Callable[[str], np.ndarray]) -> Proposals:
-    """Decode proposals, given the means to `read` their row of each data array.
-
-    The label map and the bits are read on first use.
-    """
+def proposals_of(manifest: Manifest, info: Info, read: RowReader, count: int) -> Proposals:
+    """Decode an image's first `count` proposals. The label map and the bits wait for first use."""
     from regionmill.regions.proposals import Proposals
 
-    count, values = info.proposals, read("boxes")
+    total = info.proposals
+    columns = BOX_COLUMNS + (EXTRA_COLUMNS if manifest.has_extras else 0)
+    values = read("boxes", total * columns)
     table = values[: count * BOX_COLUMNS].reshape(count, BOX_COLUMNS)
+    boxes, scores, predicted_iou = table[:, :4], table[:, 4], table[:, 5]
     objectness = areas = None
     if manifest.has_extras:
-        extras = values[count * BOX_COLUMNS :]
+        extras = values[total * BOX_COLUMNS :]
         objectness = extras[:count].copy()
-        areas = extras[count : 2 * count].view(np.uint32).astype(np.int64)
+        areas = extras[total : total + count].view(np.uint32).astype(np.int64)
     return Proposals.lazy(
         size=(info.height, info.width),
-        boxes=table[:, :4].astype(np.int32),
-        scores=table[:, 4].copy(),
-        predicted_iou=table[:, 5].copy(),
-        load=partial(_masks, info, read),
+        boxes=boxes.astype(np.int32),
+        scores=scores.copy(),
+        predicted_iou=predicted_iou.copy(),
+        load=partial(_masks, info, read, count),
         objectness=objectness,
         areas=areas,
     )
 
 
-def _masks(info: Info, read: Callable[[str], np.ndarray]) -> tuple[LabelMap, np.ndarray]:
+def _masks(info: Info, read: RowReader, count: int) -> tuple[LabelMap, np.ndarray]:
     from regionmill.regions.labelmap import LabelMap
 
     def matrix(name: str, rows: int, columns: int) -> np.ndarray:
-        return read(name)[: rows * columns].reshape(rows, columns)
+        return read(name, rows * columns).reshape(rows, columns)
 
     cells = matrix("labels", info.label_height, info.label_width)
-    bits = matrix("bits", info.proposals, info.bits_width)
+    bits = matrix("bits", count, info.bits_width)
     return LabelMap.stretched(cells, (info.height, info.width)), bits
 
 

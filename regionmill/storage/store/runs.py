@@ -26,6 +26,8 @@ _STATS_FILE = "file-stats"
 
 @dataclass(frozen=True)
 class RunLog:
+    """What one run has done so far. `status` tells the pace from it."""
+
     started: float  # seconds since the epoch
     updated: float
     ended: bool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +16,15 @@ from regionmill.storage import files
 from regionmill.storage.store import arrays
 from regionmill.storage.store.arrays import Array, Chunks, Corrupt, Ranges
 from regionmill.storage.store.manifest import DamagedStore, Manifest
-from regionmill.storage.store.records import CAUSE_BYTES, DATA_ARRAYS, INFO_COLUMN, Info, Status
+from regionmill.storage.store.records import (
+    CAUSE_BYTES,
+    DATA_ARRAYS,
+    INFO_COLUMN,
+    OUTCOME,
+    OUTCOME_COLUMNS,
+    Info,
+    Status,
+)
 from regionmill.storage.store.rows import Row, proposals_of, row_texts, text_rows
 from regionmill.storage.threads import map_ahead
 
@@ -28,7 +37,7 @@ Result = TypeVar("Result")
 _ADVICE = "; `regionmill status --verify` marks the damage for the next run to rebuild"
 
 _REMOTE_THREADS = 32
-_OUTCOME_COLUMNS = INFO_COLUMN["image_crc32c"] + 1
+_STATUS = INFO_COLUMN["status"]
 
 
 @contextmanager
@@ -62,7 +71,8 @@ class Shards:
             found = self.each(lambda shard: files.exists(self.file("info", shard)), every)
             return [shard for shard, exists in zip(every, found, strict=True) if exists]
         matches = (re.fullmatch(r"c\.(\d+)\.0", name) for name in files.names(f"{self.url}/info"))
-        return sorted(int(match[1]) for match in matches if match and int(match[1]) in every)
+        shards = (int(match[1]) for match in matches if match)
+        return sorted(shard for shard in shards if shard in every)
 
     def file(self, array: str, shard: int) -> str:
         return f"{self.url}/{self.manifest.arrays[array].file(shard)}"
@@ -81,35 +91,35 @@ class Shards:
                 data = files.read(url)
             except FileNotFoundError:
                 return np.zeros((array.shard_rows, array.width), array.dtype)
-            return array.decode(array.fetch(array.unpack(data), 0))
+            return array.decode_file(data)
 
     def outcomes(self, damaged: dict[int, DamagedStore] | None = None) -> np.ndarray:
-        """Return every row of `info` up to the image's checksum, uint32 (rows, 10).
+        """Return an `OUTCOME` for every row.
 
         A damaged shard raises, unless `damaged` is given: it is then noted there, and is not done.
         """
-        size = self.manifest.shard_size
-        table = np.zeros((self.manifest.shard_count * size, _OUTCOME_COLUMNS), np.uint32)
+        shape = self.manifest.shard_count, self.manifest.shard_size, OUTCOME_COLUMNS
+        table = np.zeros(shape, "<u4")
 
         def fill(shard: int) -> None:
             try:
-                table[shard * size :][:size] = self.info(shard)[:, :_OUTCOME_COLUMNS]
+                table[shard] = self.info(shard)[:, :OUTCOME_COLUMNS]
             except DamagedStore as error:
                 if damaged is None:
                     raise
                 damaged[shard] = error
 
         list(self.each(fill, self.marked()))
-        return table[: self.manifest.count]
+        return table.ravel().view(OUTCOME)[: self.manifest.count]
 
     def causes(self, shard: int, info: np.ndarray) -> list[str]:
         """Return why each image of a shard failed; empty for those that did not."""
-        failed = info[:, 0] > Status.OK
+        failed = info[:, _STATUS] > Status.OK
         if not failed.any():
             return [""] * len(info)
         array = self.manifest.arrays["causes"]
         with checking(self.file("causes", shard)) as url:
-            texts = row_texts(array.decode(array.fetch(array.unpack(files.read(url)), 0)))
+            texts = row_texts(array.decode_file(files.read(url)))
         return [text if has_failed else "" for text, has_failed in zip(texts, failed, strict=True)]
 
     def rows(self, shard: int, names: Sequence[str] = DATA_ARRAYS) -> list[Row]:
@@ -129,9 +139,11 @@ class Shards:
 
         table, *contents = self.each(read, ["info", *names])
         assert isinstance(table, np.ndarray)
-        infos, causes = [Info(*row) for row in table.tolist()], self.causes(shard, table)
-        rows = [Row(info, {}, cause) for info, cause in zip(infos, causes, strict=True)]
-        for name, data in zip(names, contents, strict=True) if table.any() else ():
+        causes = self.causes(shard, table)
+        rows = [Row(Info(*info), {}, causes[place]) for place, info in enumerate(table.tolist())]
+        if not table.any():  # the shard has not been written
+            return rows
+        for name, data in zip(names, contents, strict=True):
             array = self.manifest.arrays[name]
             with checking(self.file(name, shard)):
                 if not isinstance(data, bytes):
@@ -163,16 +175,20 @@ class Shards:
         with checking(url):
             return files.retry(by_index, url)
 
-    def proposals(self, row: int, result: Row) -> Proposals:
+    def proposals(self, row: int, result: Row, top_k: int | None = None) -> Proposals:
         """Decode a row's proposals, reading the chunks that `result` lacks when they are needed."""
-        return proposals_of(self.manifest, result.info, partial(self._values, row, result))
+        count = result.info.proposals if top_k is None else min(top_k, result.info.proposals)
+        return proposals_of(self.manifest, result.info, partial(self._values, row, result), count)
 
-    def _values(self, row: int, result: Row, name: str) -> np.ndarray:
+    def _values(self, row: int, result: Row, name: str, length: int) -> np.ndarray:
+        """Return the first `length` values of a row of a data array."""
+        array = self.manifest.arrays[name]
         chunks = result.chunks.get(name)
         if chunks is None:
             chunks = self.chunks(name, row, result.info)
+        needed = math.ceil(length / array.chunk_width)
         with checking(self.file(name, row // self.manifest.shard_size)):
-            return self.manifest.arrays[name].decode(chunks)[0]
+            return array.decode(chunks[:needed]).ravel()[:length]
 
     def verified_rows(self, shard: int) -> list[Row]:
         """Return a shard's rows, after checking every byte of them."""
@@ -196,7 +212,7 @@ class Shards:
             stops = self.manifest.arrays[name].index_bytes + np.cumsum(lengths)
             table[:, INFO_COLUMN[f"{name}_start"]] = stops - lengths
             table[:, INFO_COLUMN[f"{name}_stop"]] = stops
-        table[table[:, 0] == Status.PENDING] = 0
+        table[table[:, _STATUS] == Status.PENDING] = 0
         if any(row.cause for row in rows):
             blocks["causes"] = [causes.encode(text_rows([row.cause for row in rows], CAUSE_BYTES))]
 

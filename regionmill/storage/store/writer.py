@@ -21,7 +21,7 @@ from regionmill.storage.store import layout, revisions
 from regionmill.storage.store.changes import Comparison
 from regionmill.storage.store.ids import give_ids
 from regionmill.storage.store.image_list import ImageList, classes_of, spans_of
-from regionmill.storage.store.layout import ENTRY_COLUMNS
+from regionmill.storage.store.keys import KEYS_AT_ONCE
 from regionmill.storage.store.manifest import Manifest
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.records import ImageId, Status
@@ -65,7 +65,7 @@ def first_manifest(
 
 
 def write_first_list(url: str, manifest: Manifest, source: Source, wanted: WantedIds) -> None:
-    """Write a row for each image. Of several writers, one wins: compare with the store after."""
+    """Write a row for each image. Another writer may win, so compare with the store afterwards."""
     given = give_ids(source.keys, wanted.ids, next_id=wanted.next_id)
     manifest = replace(manifest, next_id=given.next_id)
     commit_list(url, manifest, ImageList.of(source, given.ids))
@@ -84,10 +84,10 @@ def needs_amending(comparison: Comparison) -> bool:
         return True
     if source.spans is None and source.classes is None:
         return False
-    columns = slice(ENTRY_COLUMNS.index("span_start"), ENTRY_COLUMNS.index("class") + 1)
-    stored = store.listed.entries(0, store.manifest.count)[store.live_rows(), columns]
-    listed = np.column_stack([spans_of(source), classes_of(source)])[comparison.indices]
-    return not np.array_equal(stored, listed)
+    stored, indices = store.listed.entries()[store.live_rows()], comparison.indices
+    same_spans = np.array_equal(stored["span"], spans_of(source)[indices])
+    same_classes = np.array_equal(stored["class"], classes_of(source)[indices])
+    return not (same_spans and same_classes)
 
 
 def update_list(comparison: Comparison, wanted: WantedIds) -> bool:
@@ -103,7 +103,8 @@ def update_list(comparison: Comparison, wanted: WantedIds) -> bool:
     images.classes[rows[is_kept]] = classes_of(source)[indices[is_kept]]
 
     old_rows = rows[is_replaced]
-    replacements = ImageList.of(source[indices[is_replaced]], [images.ids[r] for r in old_rows])
+    old_ids = [images.ids[row] for row in old_rows]
+    replacements = ImageList.of(source[indices[is_replaced]], old_ids)
     had_proposals = comparison.statuses[is_replaced] == Status.OK
     replacements.replaces = np.where(had_proposals, old_rows, images.replaces[old_rows])
 
@@ -154,8 +155,9 @@ def model_difference(one: dict[str, Any], other: dict[str, Any]) -> str:
 def list_digest(source: Source) -> str:
     """Return a hash of a source's keys, ids and spans."""
     digest = hashlib.sha256()
-    for start in range(0, len(source), 65536):
-        digest.update("".join(f"{key}\0" for key in source.keys[start : start + 65536]).encode())
+    for start in range(0, len(source), KEYS_AT_ONCE):
+        keys = source.keys[start : start + KEYS_AT_ONCE]
+        digest.update("".join(f"{key}\0" for key in keys).encode())
     for numbers in (source.ids, source.spans):
         if numbers is not None:
             digest.update(numbers.astype("<i8").tobytes())

@@ -8,6 +8,7 @@ import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
 
 import pytest
@@ -209,7 +210,7 @@ def test_a_failed_image_is_tried_again_once_its_file_has_changed(folder, store, 
 
 def test_a_repacked_tar_keeps_its_proposals_and_gets_its_new_places_and_classes(tmp_path, store):
     def listed():
-        return open_source(tmp_path / "a.tar", known=earlier_listing(str(store)))
+        return open_source(tmp_path / "a.tar", known=partial(earlier_listing, str(store)))
 
     pack(tmp_path / "a.tar", {"x.bmp": picture(0), "y.bmp": picture(1), "y.cls": b"1"})
     store_from(store, open_source(tmp_path / "a.tar"))
