@@ -3,7 +3,22 @@
 import os
 from pathlib import Path
 
-DATA = Path(os.environ.get("REGIONMILL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+DATA = Path(os.environ.get("REGIONMILL_DATA", "data")).absolute()
+
+
+def imagenet_photos():
+    paths = sorted((DATA / "imagenet").rglob("*.JPEG"))
+    assert paths, f"no photos in {DATA}/imagenet: set REGIONMILL_DATA, as docs/benchmarks.md says"
+    return paths
+
+
+def tiled(photos):
+    """The first 64 RGB arrays as one of 12 megapixels, which has detail for every resolution."""
+    import cv2
+    import numpy as np
+
+    tiles = [cv2.resize(photo, (500, 375)) for photo in photos[:64]]
+    return np.vstack([np.hstack(tiles[start : start + 8]) for start in range(0, 64, 8)])
 
 
 def table(header, rows):

@@ -1,170 +1,176 @@
-"""Every method through every interface, with peak memory, on inputs that nothing was tuned to."""
+"""Every command, with its peak memory: for each method, kind of corpus and kind of source."""
 
 import argparse
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import cv2
 import numpy as np
+from PIL import ExifTags, Image
 
-from benchmarks.common import DATA, one_thread, table
+from benchmarks.common import DATA, imagenet_photos, table, tiled
 from benchmarks.pipeline import linked
-from regionmill import propose
+from benchmarks.sources import SOURCES, write_sources
 from regionmill.cli.export import FORMATS
 from regionmill.methods import METHODS
-from regionmill.storage.images import as_pixels
 
+# A child's peak memory includes its parent's at the fork, so a small process starts each command.
+LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+if done.returncode:
+    sys.exit(done.stderr)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(f"{time.perf_counter() - began:.1f} s, {peak / 1024:.0f} MB", end="")
+"""
 LOADER = """
 import sys, regionmill as r
-data = r.ProposalDataset(sys.argv[1], top_k=16, masks=True, view=r.RandomResizedCrop(224))
-for index in range(len(data)):
-    data[index]
+data = getattr(r, sys.argv[1])(sys.argv[2], top_k=16, masks=True, view=r.RandomResizedCrop(224))
+samples = data if sys.argv[1] == "ProposalStream" else map(data.__getitem__, range(len(data)))
+assert sum(1 for _ in samples)
 """
+FIRST_IMAGE = "import sys, regionmill; regionmill.propose(*sys.argv[1:]).boxes"
+BOX = """<annotation><object><name>x</name><bndbox>
+<xmin>9</xmin><ymin>9</ymin><xmax>60</xmax><ymax>60</ymax>
+</bndbox></object></annotation>"""
 OF_OBJECTS = ("yolo", "crops")
-RESOLUTIONS = (256, 512, 1024, 2048, 3072)
-BOX = "<annotation><object><name>x</name><bndbox>{}</bndbox></object></annotation>".format(
-    "<xmin>9</xmin><ymin>9</ymin><xmax>60</xmax><ymax>60</ymax>"
-)
 
 
-def unusual_images(photos):
-    rng = np.random.default_rng(0)
-    y, x = np.mgrid[:512, :512]
-    weave = (127 + 60 * np.sin(x * 1.1) + 60 * np.sin(y * 0.9)).astype(np.uint8)
-    text = np.full((1080, 1920, 3), 255, np.uint8)
-    for line in range(22, 1080, 22):
-        words = "".join(rng.choice(list("etaoinshrdlu   "), 200))
-        cv2.putText(text, words, (8, line), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (20, 20, 20))
-    return {
-        "thumbnails": [cv2.resize(one, (64, 48), interpolation=cv2.INTER_AREA) for one in photos],
-        "12 megapixels": [cv2.resize(one, (4000, 3000)) for one in photos],
-        "noise": [rng.integers(256, size=(*s, 3), dtype=np.uint8) for s in (x.shape, (3000, 4000))],
-        "flat": [np.full((512, 512, 3), 128, np.uint8)],
-        "fine texture": [np.dstack([weave] * 3), np.dstack([((x // 5 + y // 5) % 2 * 255)] * 3)],
-        "text": [text, text[:400, :500]],
-    }
+def python(*arguments, env=None):
+    """The wall time of Python with these arguments, and the peak memory of its largest process."""
+    launch = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    return subprocess.check_output(launch, env=env, text=True)
 
 
-def propose_row(method, photos, unusual):
-    def milliseconds(image):
-        began = time.process_time()
-        assert len(propose(np.asarray(image, np.uint8), method).boxes)
-        return 1000 * (time.process_time() - began)
-
-    milliseconds(photos[0])
-    usual = [milliseconds(photo) for photo in photos]
-    slowest = [max(usual), *(max(map(milliseconds, images)) for images in unusual.values())]
-    cells = (f"{value:.0f}" for value in (np.median(usual), *slowest))
-    return [f"`{method}`", *cells, f"{max(slowest) / np.median(usual):.1f}x"]
+def command(*arguments):
+    return python("-m", "regionmill", *arguments)
 
 
-def command(*arguments, program=("-m", "regionmill"), env=None):
-    """A command's wall time, and the peak memory of its largest process."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *program, *map(str, arguments)], env=env, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1024:.0f} MB"
+def phone_photos(folder, count):
+    """JPEGs of 12 megapixels, each with its own detail. Every other one is turned by EXIF."""
+    photos = [np.asarray(Image.open(path).convert("RGB")) for path in imagenet_photos()]
+    folder.mkdir()
+    for index in range(count):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6 if index % 2 else 1
+        image = Image.fromarray(tiled(photos[3 * index :] + photos))
+        image.save(folder / f"{index}.jpg", quality=90, exif=exif)
+    return sorted(folder.iterdir())
 
 
-def grown(images):
-    """Add a hundredth more images to a folder of links."""
+def every_command(folder, photos, count, method="fast", *settings):
+    """Take `count` images through every command. Returns each one's cost by its name."""
+    images, store, truth = folder / "corpus/images", folder / "s.zarr", folder / "truth"
+    images.parent.mkdir(parents=True)
+    linked(images, photos, count)
+    settings = "--method", method, *settings
+    costs = {"`run`": command("run", images, store, *settings)}
+
     for image in sorted(images.iterdir())[::100]:
         image.with_stem(f"new-{image.stem}").symlink_to(image.resolve())
-    return images
+    costs["`run --update`, 1% added"] = command("run", images, store, "--update")
+    other = folder / "other.zarr"
+    command("run", linked(folder / "corpus/other", photos, 1), other, *settings)
+    costs["`merge`"] = command("merge", store, other, folder / "merged.zarr")
+    costs["`status --verify`"] = command("status", store, "--verify")
 
-
-def selection(format_name):
-    return ["--objects"] if format_name in OF_OBJECTS else ["--top-k", 100]
-
-
-def interface_column(scratch, method, paths, count):
-    folder = scratch / f"{method}-{count}"
-    images, store, truth = folder / "images", folder / "s.zarr", folder / "truth"
-    truth.mkdir(parents=True)
-    for image in linked(images, paths, count).iterdir():
+    truth.mkdir()
+    for image in images.iterdir():
         (truth / f"{image.stem}.xml").write_text(BOX)
-    return {
-        "`run`": command("run", images, store, "--method", method),
-        "`run --update`, 1% added": command("run", grown(images), store, "--update"),
-        "`merge`": command("merge", store, folder / "merged.zarr"),
-        "`status --verify`": command("status", store, "--verify"),
-        "`evaluate`, boxes": command("evaluate", store, "--truth", truth),
-        **{
-            f"`export` {name}, {'objects' if name in OF_OBJECTS else 'top 100'}": command(
-                "export", store, folder / name, "--format", name, *selection(name)
-            )
-            for name in FORMATS
-        },
-        "An epoch of the loader, 16 masks": command(store, program=("-c", LOADER)),
-        "`report`": command("report", store, "--truth", truth, "--out", folder / "report.html"),
+    labels = "--truth", truth, "--truth-orientation", "upright"
+    costs["`evaluate`, boxes"] = command("evaluate", store, *labels)
+    costs["`report`"] = command("report", store, *labels, "--out", folder / "report.html")
+
+    for name in FORMATS:
+        flags = ["--objects"] if name in OF_OBJECTS else ["--top-k", 100]
+        if name in OF_OBJECTS and not METHODS[method].predicts_iou:
+            flags = ["--top-k", 3]  # about as many
+        cost = command("export", store, folder / name, "--format", name, *flags)
+        costs[f"`export` {name}, {'objects' if name in OF_OBJECTS else 'top 100'}"] = cost
+    for loader in ("ProposalDataset", "ProposalStream"):
+        costs[f"An epoch of `{loader}`, 16 masks"] = python("-c", LOADER, loader, store)
+    return costs
+
+
+def side_by_side(title, columns):
+    """Print a table of costs by column title, and then by row."""
+    names = next(iter(columns.values()))
+    table(
+        [title, *columns], ([name, *(costs[name] for costs in columns.values())] for name in names)
+    )
+
+
+def by_method(scratch):
+    photos = imagenet_photos()
+    columns = {f"`{name}`": every_command(scratch / name, photos, 100, name) for name in METHODS}
+    side_by_side("100 photos", columns)
+
+
+def by_corpus(scratch):
+    photos, large = imagenet_photos(), phone_photos(scratch / "phone", 8)
+    fine = "fast", "--resolution", 3072, "--top-k", 10_000
+    cheap = "fast", "--resolution", 256, "--top-k", 100
+    columns = {
+        "One photo": every_command(scratch / "one", photos, 1),
+        "5,000 photos at 256": every_command(scratch / "many", photos, 5000, *cheap),
+        "100 of 12 megapixels": every_command(scratch / "large", large, 100),
+        "8 of those at 3,072, top 10,000": every_command(scratch / "fine", large, 8, *fine),
     }
+    side_by_side("`fast`", columns)
 
 
-def start_row(scratch, method, path):
-    env = os.environ | {"NUMBA_CACHE_DIR": str(scratch / f"cache-{method}")}
-    program = "-c", "import sys, regionmill; regionmill.propose(*sys.argv[1:]).boxes"
-    first, later = (command(path, method, program=program, env=env) for _ in range(2))
-    images, masks = scratch / f"horses-{method}", DATA / "horses/train/masks"
+def by_source(scratch):
+    write_sources(scratch, [path.read_bytes() for path in imagenet_photos()], 500)
+
+    def costs(source):
+        store, crops = f"{source}.zarr", f"{source}-crops.tar"
+        return {
+            "`run --objects`": command("run", source, store, "--resolution", 256, "--objects"),
+            "`run --update`, no change": command("run", source, store, "--update"),
+            "`status --verify`": command("status", store, "--verify"),
+            "`export` crops": command("export", store, crops),
+            "An epoch of `ProposalDataset`": python("-c", LOADER, "ProposalDataset", store),
+            "An epoch of `ProposalStream`": python("-c", LOADER, "ProposalStream", store),
+        }
+
+    columns = {name: costs(scratch / path) for name, path in SOURCES.items()}
+    side_by_side("500 photos, `fast` at 256", columns)
+
+
+def starts(scratch):
+    images, masks = scratch / "horses", DATA / "horses/train/masks"
     images.mkdir()
     for horse in sorted((DATA / "horses/train/images").iterdir())[:20]:
         (images / horse.name).symlink_to(horse)
-    effort = ("--effort", 0.01) if method in ("fast", "deep") else ()
-    train = command(
-        "train", method, images, "--truth", masks, *effort, "--out", scratch / f"{method}.npz"
-    )
-    return [f"`{method}`", first, later, train]
 
+    def row(method):
+        env = os.environ | {"NUMBA_CACHE_DIR": str(scratch / f"cache-{method}")}
+        first_image = "-c", FIRST_IMAGE, imagenet_photos()[0], method
+        compiling, later = (python(*first_image, env=env) for _ in range(2))
+        effort = ("--effort", 0.01) if METHODS[method].package == "learned" else ()
+        out = scratch / f"{method}.npz"
+        train = command("train", method, images, "--truth", masks, *effort, "--out", out)
+        return [f"`{method}`", compiling, later, train]
 
-def tiled(photos):
-    """64 photos as one of 12 megapixels, which has detail for every resolution."""
-    tiles = [cv2.resize(photo, (500, 375)) for photo in photos[:64]]
-    return np.vstack([np.hstack(tiles[start : start + 8]) for start in range(0, 64, 8)])
-
-
-def resolution_row(method, large):
-    propose(large, method, resolution=700)  # compile
-    cells = []
-    for resolution in RESOLUTIONS:
-        began = time.process_time()
-        propose(large, method, resolution=resolution)
-        cells.append(f"{1000 * (time.process_time() - began):,.0f}")
-    return [f"`{method}`", *cells]
+    header = ["Method", "First image, compiling", "First image later", "`train`, 20 images"]
+    table(header, map(row, METHODS))
 
 
 def main():
+    parts = {"methods": by_method, "corpora": by_corpus, "sources": by_source, "starts": starts}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", default=list(METHODS))
-    parser.add_argument("--counts", nargs="+", type=int, default=[1, 100, 2_000])
-    parts = ["propose", "start", "commands"]
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
     args = parser.parse_args()
-    paths = sorted((DATA / "imagenet").rglob("*.JPEG"))
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        # Commands go first: a child's peak memory counts that of its parent at the fork.
-        if "start" in args.parts:
-            print(f"`regionmill --help`: {command('--help').partition(',')[0]}\n")
-            header = ["Method", "First image, compiling", "First image later", "`train`, 20 images"]
-            table(header, (start_row(scratch, method, paths[0]) for method in args.methods))
-        for count in args.counts if "commands" in args.parts else ():
-            columns = [interface_column(scratch, method, paths, count) for method in args.methods]
-            rows = ([job, *(column[job] for column in columns)] for job in columns[0])
-            table([f"{count:,} images", *(f"`{method}`" for method in args.methods)], rows)
-    if "propose" in args.parts:
-        one_thread()
-        photos = [as_pixels(path, "stored") for path in paths]
-        unusual = unusual_images(photos[:5])
-        header = ["`propose`, ms", "Median photo", "Slowest photo", *unusual, "Worst"]
-        table(header, (propose_row(method, photos, unusual) for method in args.methods))
-        learned = [method for method in args.methods if METHODS[method].max_resolution >= 3072]
-        header = ["`propose`, ms, by resolution", *(f"{side:,}" for side in RESOLUTIONS)]
-        table(header, (resolution_row(method, tiled(photos)) for method in learned))
+    with tempfile.TemporaryDirectory() as scratch:  # so that no figure includes a compilation
+        every_command(Path(scratch), imagenet_photos(), 1)
+        for method in METHODS:
+            python("-c", FIRST_IMAGE, imagenet_photos()[0], method)
+    for name in args.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
 
 
 if __name__ == "__main__":
