@@ -24,16 +24,17 @@ def as_words(bits: np.ndarray) -> np.ndarray:
 
 def distinct(bits: np.ndarray) -> np.ndarray:
     """The indices, rising, of the first copy of each set that is not empty."""
-    first: dict[bytes, int] = {bytes(bits.shape[1]): -1}
+    first: dict[bytes, int] = {}
     rows = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}").ravel().tolist()
     for index, row in enumerate(rows):
         first.setdefault(row, index)
-    return np.fromiter(first.values(), np.intp)[1:]
+    first.pop(bytes(bits.shape[1]), None)  # the empty set
+    return np.fromiter(first.values(), np.intp)
 
 
 def sums(bits: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Add up per-superpixel `values`, (count,) or (count, m), over each set, in their own type."""
-    table = np.ascontiguousarray(values).reshape(len(values), *values.shape[1:] or [1])
+    table = np.ascontiguousarray(values if values.ndim == 2 else values[:, None])
     return _sums(as_words(bits), table).reshape(len(bits), *values.shape[1:])
 
 
@@ -57,10 +58,11 @@ def _sums(words: np.ndarray, values: np.ndarray) -> np.ndarray:
             word = words[row, column]
             while word:
                 bit = trailing_zeros(word)
-                member, byte = np.uint64(column * 64) + bit, np.uint64(255) << (bit & np.uint64(56))
-                full = word & byte == byte
-                word &= ~byte if full else word - np.uint64(1)
-                entry = np.uint64(count) + (member >> np.uint64(3)) if full else member
+                member = np.uint64(column * 64) + bit
+                its_byte = np.uint64(255) << (bit & np.uint64(56))
+                is_full = word & its_byte == its_byte
+                word &= ~its_byte if is_full else word - np.uint64(1)
+                entry = np.uint64(count) + (member >> np.uint64(3)) if is_full else member
                 for k in range(width):
                     totals[row, k] += table[entry, k]
     return totals

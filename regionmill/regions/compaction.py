@@ -8,18 +8,23 @@ from regionmill.regions.labelmap import LabelMap
 
 
 def compacted(label_map: LabelMap, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cells and bits that give the same masks with the fewest labels."""
+    """Return the cells and the bits that give the same masks with the fewest labels."""
     labels, words = _join(as_words(bits), label_map.count)
-    fewer = words.view(np.uint8)[:, : int(labels.max()) // 8 + 1]
+    row_bytes = int(labels.max()) // 8 + 1
+    fewer = words.view(np.uint8)[:, :row_bytes]
     return labels.take(label_map.cells), np.ascontiguousarray(fewer)
 
 
 @kernel
 def _join(words: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct columns in their order, which keeps the runs that compress well."""
+    """Return each superpixel's new label, and the words without their repeated columns.
+
+    The distinct columns keep their order, and so the runs that compress well.
+    """
     columns = _transposed(words)
     slots = np.full(4 * count, -1, np.int32)  # a hash table of the columns kept so far
-    labels, found = np.empty(count, np.uint16), 0
+    labels = np.empty(count, np.uint16)
+    found = 0
     for node in range(count):
         key = np.uint64(0)
         for k in range(columns.shape[1]):
@@ -47,7 +52,8 @@ def _equal(first: np.ndarray, second: np.ndarray) -> bool:
 def _transposed(words: np.ndarray) -> np.ndarray:
     """Transpose a bit matrix in blocks of 64 by 64, by swapping ever smaller quarters."""
     rows, width = words.shape
-    out, block = np.zeros((64 * width, (rows + 63) // 64), np.uint64), np.empty(64, np.uint64)
+    out = np.zeros((64 * width, (rows + 63) // 64), np.uint64)
+    block = np.empty(64, np.uint64)
     for down in range(out.shape[1]):
         for across in range(width):
             for k in range(64):

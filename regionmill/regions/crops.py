@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 
 from regionmill.errors import RegionmillError
+from regionmill.regions import memory
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.raster import masks
 
@@ -39,6 +40,19 @@ def pixels_of(image: Picture, size: tuple[int, int], upright: bool) -> np.ndarra
             f"{pixels.shape}: give the same image, in the same orientation"
         )
     return pixels
+
+
+def require_memory(pixels: np.ndarray, boxes: np.ndarray) -> None:
+    """Raise unless a copy of the pixels in each of `boxes` (n, 4) fits in memory."""
+    sides = boxes[:, 2:] - boxes[:, :2]
+    area = int(sides.prod(axis=1, dtype=np.int64).sum())
+    height, width = pixels.shape[:2]
+    memory.require(
+        area * pixels.nbytes // (height * width),
+        f"{len(boxes):,} crops of a {width}x{height} image",
+        "Take a few at a time, as in `proposals[:10].crops(image)`, or write them to files with "
+        "`regionmill export --format crops`",
+    )
 
 
 def mask_in_box(label_map: LabelMap, bits: np.ndarray, box: np.ndarray) -> np.ndarray:

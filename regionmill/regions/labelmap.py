@@ -27,12 +27,13 @@ class LabelMap:
         cls, cells: np.ndarray, size: tuple[int, int], count: int | None = None
     ) -> "LabelMap":
         """Spread `cells` evenly over an image of `size` (H, W), which is at least as large."""
-        y_edges, x_edges = (
-            np.arange(have + 1, dtype=np.int64) * want // have
-            for have, want in zip(cells.shape, size, strict=True)
-        )
         cells = np.ascontiguousarray(cells, dtype=np.uint16)
-        return cls(cells, y_edges, x_edges, int(cells.max()) + 1 if count is None else count)
+        (rows, cols), (height, width) = cells.shape, size
+        y_edges = np.arange(0, (rows + 1) * height, height, dtype=np.int64) // rows
+        x_edges = np.arange(0, (cols + 1) * width, width, dtype=np.int64) // cols
+        if count is None:
+            count = int(cells.max()) + 1
+        return cls(cells, y_edges, x_edges, count)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -41,12 +42,14 @@ class LabelMap:
     @property
     def areas(self) -> np.ndarray:
         """Pixels in each superpixel, int64."""
-        return self._extents[0]
+        areas, _ = self._extents
+        return areas
 
     @property
     def boxes(self) -> np.ndarray:
         """Each superpixel's x0, y0, x1, y1, int32. One without pixels has W, H, 0, 0."""
-        return self._extents[1]
+        _, boxes = self._extents
+        return boxes
 
     @cached_property
     def _extents(self) -> tuple[np.ndarray, np.ndarray]:
@@ -83,10 +86,10 @@ class LabelMap:
 
     def resampled(self, rows: np.ndarray, cols: np.ndarray) -> "LabelMap":
         """The map of the picture `image[rows][:, cols]`."""
-        cell_rows = np.searchsorted(self.y_edges, rows, side="right") - 1
-        cell_cols = np.searchsorted(self.x_edges, cols, side="right") - 1
-        cells = self.cells.take(cell_rows, axis=0).take(cell_cols, axis=1)
-        return LabelMap.stretched(cells, cells.shape, self.count)
+        rows = np.ascontiguousarray(rows, np.int64)
+        cols = np.ascontiguousarray(cols, np.int64)
+        cells, y_edges, x_edges = _sample(self.cells, self.y_edges, self.x_edges, rows, cols)
+        return LabelMap(cells, y_edges, x_edges, self.count)
 
     def turned(self, exif: int) -> "LabelMap":
         """The map of the picture after a viewer applies EXIF orientation `exif` (1 to 8)."""
@@ -107,9 +110,40 @@ def pixel_centres(start: int, stop: int, count: int) -> np.ndarray:
 
 
 @kernel
+def _sample(
+    cells: np.ndarray, y_edges: np.ndarray, x_edges: np.ndarray, rows: np.ndarray, cols: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the labels of the pixels `rows` by `cols`, and edges that make each cell a pixel."""
+    cell_rows, cell_cols = _cells_under(y_edges, rows), _cells_under(x_edges, cols)
+    out = np.empty((len(rows), len(cols)), np.uint16)
+    for y in range(len(rows)):
+        source, target = cells[cell_rows[y]], out[y]
+        for x in range(len(cols)):
+            target[x] = source[cell_cols[x]]
+    return out, np.arange(len(rows) + 1), np.arange(len(cols) + 1)
+
+
+@kernel
+def _cells_under(edges: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """Return the cell that holds each pixel. Each search starts from the previous pixel's cell."""
+    found = np.empty(len(pixels), np.uint32)
+    cell = 0
+    for index, pixel in enumerate(pixels):
+        if not 0 <= pixel < edges[-1]:
+            raise IndexError("a pixel lies outside the label map")
+        while pixel >= edges[cell + 1]:
+            cell += 1
+        while pixel < edges[cell]:
+            cell -= 1
+        found[index] = cell
+    return found
+
+
+@kernel
 def _measure(
     cells: np.ndarray, y_edges: np.ndarray, x_edges: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return each superpixel's area and box, from the runs of equal labels in each row."""
     areas = np.zeros(count, np.int64)
     boxes = np.zeros((count, 4), np.int32)
     for label in range(count):

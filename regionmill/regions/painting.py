@@ -7,11 +7,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from regionmill.regions import memory
 from regionmill.regions.bits import bounds, sums
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.raster import masks
 
 Colour = tuple[int, int, int]
+Box = tuple[int, int, int, int]  # x0, y0, x1, y1
 
 _GAP = 4  # pixels between tiles
 _COLOURS = (
@@ -41,7 +43,7 @@ def overlay(picture: np.ndarray, label_map: LabelMap, bits: np.ndarray, boxes: b
     for rank in reversed(range(len(bits))):  # the best on top
         mask = _mask(label_map, bits, rank)
         anchors[rank] = _outline(canvas, mask, corners[rank], _colour(rank), boxes)
-    taken: list[tuple[int, int, int, int]] = []
+    taken: list[Box] = []
     for rank in range(len(bits)):
         _tag(canvas, str(rank), anchors[rank], _colour(rank), taken)
     return canvas
@@ -52,7 +54,9 @@ def tiles(picture: np.ndarray, label_map: LabelMap, bits: np.ndarray, boxes: boo
     height, width = (side + _GAP for side in label_map.size)
     columns = max(min(len(bits), max(5, math.isqrt(len(bits)))), 1)
     rows = max(math.ceil(len(bits) / columns), 1)
-    sheet = np.full((rows * height + _GAP, columns * width + _GAP, 3), 255, np.uint8)
+    shape = rows * height + _GAP, columns * width + _GAP, 3
+    memory.require(math.prod(shape), f"{len(bits):,} tiles", "Draw fewer, as in `proposals[:100]`")
+    sheet = np.full(shape, 255, np.uint8)
     for rank, corners in enumerate(bounds(bits, label_map.boxes).tolist()):
         mask = _mask(label_map, bits, rank)
         tile = np.where(mask[:, :, None], picture, picture // 4)
@@ -109,7 +113,7 @@ def _tag(
     text: str,
     anchor: tuple[int, int],
     colour: Colour,
-    taken: list[tuple[int, int, int, int]],
+    taken: list[Box],
 ) -> None:
     """Write a number at the anchor, or below it where earlier numbers are in the way."""
     font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(0.45, max(canvas.shape) / 1400)
@@ -117,8 +121,14 @@ def _tag(
     width, height = width + 6, height + 6
     x = max(min(anchor[0], canvas.shape[1] - width), 0)
     y = max(min(anchor[1], canvas.shape[0] - height), 0)
-    while any(x < x1 and x0 < x + width and y < y1 and y0 < y + height for x0, y0, x1, y1 in taken):
+    while any(_overlap((x, y, x + width, y + height), other) for other in taken):
         y += height
     taken.append((x, y, x + width, y + height))
     cv2.rectangle(canvas, (x, y), (x + width - 1, y + height - 1), colour, cv2.FILLED)
     cv2.putText(canvas, text, (x + 3, y + height - 4), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+
+
+def _overlap(first: Box, second: Box) -> bool:
+    x0, y0, x1, y1 = first
+    left, top, right, bottom = second
+    return x0 < right and left < x1 and y0 < bottom and top < y1

@@ -26,13 +26,13 @@ def superpixel_regions(bits: np.ndarray, areas: np.ndarray, n: int) -> np.ndarra
 
 @kernel
 def _claim(words: np.ndarray, areas: np.ndarray, n: int) -> np.ndarray:
-    owner = np.zeros(len(areas), np.int64)
+    owner = np.zeros(len(areas), np.int64)  # each superpixel's region
     members = np.empty(len(areas), np.int64)
     full = np.zeros(min(n, len(words) + 1), np.int64)  # the area of each region's proposal
-    kept = np.zeros(len(full), np.int64)
-    lost = np.zeros(len(full), np.int64)
+    kept = np.zeros(len(full), np.int64)  # how much of that the region still owns
+    lost = np.zeros(len(full), np.int64)  # how much the next proposal would take from it
     for label in range(len(areas)):
-        full[0] += areas[label]
+        full[0] += areas[label]  # region 0 begins as the whole image
     regions = 1
     for proposal in range(len(words)):
         if regions == n:

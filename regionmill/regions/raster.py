@@ -1,48 +1,25 @@
 """Masks as pixels, sixteen for each pass over the label map."""
 
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 
-from regionmill.errors import RegionmillError
 from regionmill.jit import kernel
+from regionmill.regions import memory
 from regionmill.regions.labelmap import LabelMap
 
-_ALWAYS_FITS = 256 << 20  # bytes; for less, asking the system would cost more than it saves
-_USABLE_SHARE = 0.8  # of the free memory
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_WAY_OUT = (
+    "Take a few at a time, as in `proposals[:10].masks()` or `proposals.mask(i)`, or use "
+    "`proposals.rles()`; in a loader, set `top_k` or a `view`"
+)
 
 
 def masks(label_map: LabelMap, bits: np.ndarray) -> np.ndarray:
     """Return bool (n, H, W) for the n rows of `bits`. Raises if they cannot fit in memory."""
-    out = _allocate(len(bits), *label_map.size)
+    count = len(bits)
+    height, width = label_map.size
+    memory.require(count * height * width, f"{count:,} masks of {width}x{height} pixels", _WAY_OUT)
+    out = np.empty((count, height, width), bool)
     _paint(label_map.cells, label_map.y_edges, label_map.x_edges, bits, out)
     return out
-
-
-def _allocate(count: int, height: int, width: int) -> np.ndarray:
-    # Linux grants more than it has, and kills the process once the pages are written.
-    needed = count * height * width
-    if needed <= _ALWAYS_FITS or needed <= _USABLE_SHARE * _free_memory():
-        with suppress(MemoryError):
-            return np.empty((count, height, width), bool)
-    raise RegionmillError(
-        f"{count:,} masks of {width}x{height} pixels take {needed / 2**30:.1f} GiB, more memory "
-        "than is free. Take a few at a time, as in `proposals[:10].masks()` or "
-        "`proposals.mask(i)`, or use `proposals.rles()`; in a loader, set `top_k` or a `view`"
-    )
-
-
-def _free_memory() -> int:
-    """The bytes that the machine has free, or fewer if a container has a lower limit."""
-    import psutil
-
-    free = psutil.virtual_memory().available
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # no such file, or the limit "max"
-            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
-    return int(free)
 
 
 @kernel

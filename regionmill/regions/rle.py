@@ -41,7 +41,7 @@ def _label_runs(
             starts[count], labels[count] = x_edges[column] * height + y_edges[row], label
             count += np.uint64(label != above)
             above = label
-        runs = count - first
+        runs = count - first  # the cell's further columns of pixels repeat these
         for _ in range(runs * np.uint64(x_edges[column + 1] - x_edges[column] - 1)):
             starts[count], labels[count] = starts[count - runs] + height, labels[count - runs]
             count += _ONE
@@ -54,7 +54,7 @@ def _encode_block(
     bits: np.ndarray, starts: np.ndarray, labels: np.ndarray, ends: np.ndarray
 ) -> np.ndarray:
     """The strings of up to 64 masks, each followed by a space. `ends` is scratch."""
-    words = np.zeros(8 * bits.shape[1], np.uint64)
+    words = np.zeros(8 * bits.shape[1], np.uint64)  # bit k: whether the label is in mask k
     for mask in range(len(bits)):
         for byte in range(bits.shape[1]):
             for bit in range(8):
@@ -63,7 +63,8 @@ def _encode_block(
     found = np.zeros(len(bits), np.uint64)
     before, runs = np.uint64(0), len(bits)
     for run in range(len(labels)):
-        changed, before = before ^ words[labels[run]], words[labels[run]]
+        changed = before ^ words[labels[run]]
+        before = words[labels[run]]
         while changed:
             changing = trailing_zeros(changed)
             ends[changing, found[changing]] = starts[run]

@@ -36,6 +36,7 @@ def _suppress(
     box_iou: float,
     limit: int,
 ) -> np.ndarray:
+    """Keep each region in turn unless a kept one overlaps it. An IoU of 1 turns a test off."""
     box_areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
     kept = np.empty(len(boxes), np.int64)
     count = 0
@@ -52,6 +53,7 @@ def _suppress(
                 break
             if mask_iou >= 1:
                 continue
+            # The masks are compared only if their areas and boxes allow so high an IoU.
             both = areas[new] + areas[old]
             at_most = min(shared, areas[new], areas[old])
             if at_most / (both - at_most) > mask_iou:
