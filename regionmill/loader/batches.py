@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast, overload
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regionmill.errors import RegionmillError
+from regionmill.regions import memory
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,6 +71,11 @@ def collate(samples: Sequence[Any]) -> Batch | tuple[Batch, ...]:
         One for each view. Images become (B, 3, H, W), and `size` (B, 2) has each one's own H and
         W. `valid` (B, n) marks the rows that hold a proposal.
 
+    Raises
+    ------
+    RegionmillError
+        If the batch cannot fit in the memory that is free.
+
     Examples
     --------
     >>> loader = DataLoader(dataset, 32, collate_fn=regionmill.collate)
@@ -89,7 +96,7 @@ def collate(samples: Sequence[Any]) -> Batch | tuple[Batch, ...]:
     for name, values in columns.items():
         if hasattr(values[0], "shape") or isinstance(values[0], int | float):
             fill = -1 if name in _PADDED_WITH_MINUS_ONE else 0
-            batch[name] = torch.from_numpy(_padded(values, fill))
+            batch[name] = torch.from_numpy(_padded(name, values, fill))
         else:
             batch[name] = values
     return cast(Batch, batch)
@@ -99,10 +106,17 @@ def _channels_first(image: Any) -> Any:
     return np.atleast_3d(image).transpose(2, 0, 1) if isinstance(image, np.ndarray) else image
 
 
-def _padded(values: Sequence[Any], fill: int) -> np.ndarray:
+def _padded(name: str, values: Sequence[Any], fill: int) -> np.ndarray:
+    """Stack one field's values, each padded with `fill` at the far end of every axis."""
     arrays = [np.asarray(value) for value in values]
-    shape = [max(sides) for sides in zip(*(array.shape for array in arrays), strict=True)]
-    batch = np.zeros((len(arrays), *shape), arrays[0].dtype)
+    shapes = [array.shape for array in arrays]
+    shape = len(arrays), *map(max, zip(*shapes, strict=True))
+    memory.require(
+        math.prod(shape) * arrays[0].itemsize,
+        f"the values of a batch's `{name}`, of shape {shape},",
+        "Give the loader a `view` or a lower `top_k`, or make the batches smaller",
+    )
+    batch = np.zeros(shape, arrays[0].dtype)
     if fill:
         batch[...] = np.array(fill).astype(batch.dtype)
     for index, array in enumerate(arrays):

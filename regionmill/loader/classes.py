@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import takewhile
 
 import numpy as np
 
@@ -27,14 +26,24 @@ def class_folders(keys: Iterable[str]) -> tuple[list[str], np.ndarray]:
     """
     numbers: dict[str, int] = {}
     folders = (key.replace("\\", "/").rpartition("/")[0] for key in keys)
-    folder_of_key = np.fromiter((numbers.setdefault(f, len(numbers)) for f in folders), np.int32)
+    folder_of_key = np.array([numbers.setdefault(folder, len(numbers)) for folder in folders])
 
     paths = [folder.split("/") for folder in numbers]
-    first, last = min(paths), max(paths)  # what these two share, all share
-    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
-    level = len(list(shared)) - (len(paths) == 1)
+    level = _shared_levels(paths)
+    if len(paths) == 1:  # all images lie in one folder, which is then their class
+        level -= 1
 
     names = [_ARCHIVE.sub("", path[level]) if level < len(path) else "" for path in paths]
     classes = sorted(set(names) - {""})
     indices = {name: index for index, name in enumerate(classes)}
-    return classes, np.array([indices.get(name, -1) for name in names], np.int32)[folder_of_key]
+    class_of_folder = np.array([indices.get(name, -1) for name in names], np.int32)
+    return classes, class_of_folder[folder_of_key]
+
+
+def _shared_levels(paths: list[list[str]]) -> int:
+    """Return how many leading folders all the paths have in common."""
+    first, last = min(paths), max(paths)  # what these two share, all share
+    level = 0
+    while level < len(first) and first[level] == last[level]:
+        level += 1
+    return level

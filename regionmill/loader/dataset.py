@@ -4,12 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
 from regionmill.keywords import with_keywords
-from regionmill.loader.entries import EntryTable
 from regionmill.loader.samples import Loader, Transforms, Views
+from regionmill.loader.table import ImageTable
 from regionmill.regions.filters import FilterKeywords, Filters
 from regionmill.storage import files
 from regionmill.storage.files import Location
 from regionmill.storage.store.reader import Store
+from regionmill.storage.store.selection import open_at
 
 if TYPE_CHECKING:  # a DataLoader takes any sequence, but is annotated to take a Dataset
     from torch.utils.data import Dataset
@@ -81,32 +82,33 @@ class ProposalDataset(Loader, Dataset):
         partial: bool = False,
         **filters: Unpack[FilterKeywords],
     ) -> None:
+        store = open_at(store, root)
+        self._table = ImageTable(store)
         super().__init__(
             store,
+            self._table.statuses(),
             top_k=top_k,
             masks=masks,
             transform=transform,
             view=view,
             aligned=aligned,
             partition=partition,
-            root=root,
             partial=partial,
             filters=filters,
         )
-        self._entries = EntryTable(self.store)
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, index: SupportsIndex) -> Any:
-        store, entry = self.store, self._entries[int(self.positions[index])]
-        if files.is_local(store.url):
-            image = store.image(entry, masks=self._needs_masks)
+        entry = self._table.entry(int(self.positions[index]))
+        if files.is_local(self.store.url):
+            image = self._table.image(entry, self._needs_masks)
             return self._sample(image, image.read())
 
         with ThreadPoolExecutor(1) as pool:  # the file comes while the proposals do
-            file = pool.submit(store.origin.read, entry.key, entry.span)
-            image = store.image(entry, masks=self._needs_masks)
+            file = pool.submit(self.store.origin.read, entry.key, entry.span)
+            image = self._table.image(entry, self._needs_masks)
         try:
             data = image.checked(file.result())
         except OSError:

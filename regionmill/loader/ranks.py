@@ -12,8 +12,10 @@ class Place(NamedTuple):
     world_size: int | None = None
 
     def filled_from(self, other: "Place") -> "Place":
+        """Return this place, with what it does not know taken from `other`."""
         rank = other.rank if self.rank is None else self.rank
-        return Place(rank, other.world_size if self.world_size is None else self.world_size)
+        world_size = other.world_size if self.world_size is None else self.world_size
+        return Place(rank, world_size)
 
 
 def place_in_group() -> Place:
@@ -26,8 +28,8 @@ def place_in_group() -> Place:
 
 def place_from_launcher() -> Place:
     """The place that `torchrun` and other launchers put in the environment."""
-    texts = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    return Place(*(int(text) if text else None for text in texts))
+    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    return Place(int(rank) if rank else None, int(world_size) if world_size else None)
 
 
 class SharedEpoch:

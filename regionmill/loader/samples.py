@@ -1,33 +1,27 @@
 """What the map-style and the streaming loader share: which images, and one image's sample."""
 
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import PIL.Image
 
 from regionmill.errors import RegionmillError
+from regionmill.loader import pictures
 from regionmill.loader.batches import Sample, transformed
 from regionmill.loader.classes import classes_of
-from regionmill.loader.views import Size, View, Window
-from regionmill.progress import size_warning_hidden
+from regionmill.loader.views import View, Window
 from regionmill.regions.partition import superpixel_regions
 from regionmill.regions.proposals import Proposals
-from regionmill.storage import files, images
-from regionmill.storage.files import Location
+from regionmill.storage import files
 from regionmill.storage.store.image import Image
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.selection import Selection, finished_positions, open_at
+from regionmill.storage.store.selection import Selection, finished_positions
 
 Transform = Callable[[Any], Any]
 Transforms = Transform | Sequence[Transform | None] | None
 Views = View | Sequence[View | None] | None
-
-_JPEG = b"\xff\xd8"
-_SHARPNESS_MARGIN = 1.5  # how much larger than a view a reduced JPEG stays, as in `images.load`
 
 
 class Loader:
@@ -35,7 +29,8 @@ class Loader:
 
     def __init__(
         self,
-        store: Store | Location,
+        store: Store,
+        statuses: np.ndarray,
         *,
         top_k: int | None,
         masks: bool,
@@ -43,17 +38,16 @@ class Loader:
         view: Views,
         aligned: bool,
         partition: int | None,
-        root: Location | None,
         partial: bool,
         filters: Mapping[str, object],
     ) -> None:
-        self.store = store = open_at(store, root)
+        self.store = store
         self.selection = Selection.of(store, top_k, filters, store.settings["orientation"])
         self.view, self.transform = view, transform
         self.masks, self.aligned, self.partition = masks, aligned, partition
         _paired(view, transform)  # so that lists of unequal length are refused now
 
-        self.positions, others = finished_positions(store, partial, "partial=True")
+        self.positions, others = finished_positions(store, statuses, partial, "partial=True")
         if others:
             warnings.warn(f"{files.redact(store.url)}: {others}; they are left out", stacklevel=3)
         self.classes, self.class_indices = classes_of(store)
@@ -65,26 +59,23 @@ class Loader:
         return for_fields or self.selection.needs_masks
 
     def _sample(self, image: Image, data: bytes) -> Any:
-        """The sample of an image whose file is `data`, or a tuple with one for each view."""
+        """Return the sample of an image whose file is `data`, or a tuple with one for each view."""
         proposals = self.selection(image)
         views, transforms = _paired(self.view, self.transform)
         windows = [None if view is None else view(proposals.size) for view in views]
         reduction = min(window.reduction if window else 1 for window in windows)
-        # Only where it is needed, since changing the filters makes Python repeat other warnings.
-        is_large = math.prod(proposals.size) > (PIL.Image.MAX_IMAGE_PIXELS or math.inf)
-        with size_warning_hidden() if is_large else nullcontext():
-            picture = _picture(data, image.record.exif, self.selection.orientation, reduction)
+        picture = pictures.decode(data, image.record, self.selection.orientation, reduction)
 
         regions = None
         if self.partition is not None:  # before any crop, so that all views number them alike
             regions = superpixel_regions(proposals.bits, proposals.label_map.areas, self.partition)
 
-        samples = tuple(
-            transformed(self._seen_through(window, image, picture, proposals, regions), transform)
-            for window, transform in zip(windows, transforms, strict=True)
-        )
+        samples = []
+        for window, transform in zip(windows, transforms, strict=True):
+            sample = self._seen_through(window, image, picture, proposals, regions)
+            samples.append(transformed(sample, transform))
         several = isinstance(self.view, Sequence) or isinstance(self.transform, Sequence)
-        return samples if several else samples[0]
+        return tuple(samples) if several else samples[0]
 
     def _seen_through(
         self,
@@ -97,9 +88,10 @@ class Loader:
         if window is None:
             pixels = np.array(picture)
         else:
-            pixels, proposals = window.pixels(picture, proposals.size), window.proposals(proposals)
+            pixels = window.pixels(picture, proposals.size)
+            proposals = window.proposals(proposals)
 
-        shows = proposals.boxes[:, 2] > 0
+        shows = proposals.boxes.any(axis=1)  # one outside the window has a box of zeros
         ranks = np.arange(len(proposals)) if self.aligned else np.flatnonzero(shows)
         if len(ranks) < len(proposals):
             proposals = proposals[ranks]
@@ -126,31 +118,12 @@ class Loader:
 def _paired(
     view: Views, transform: Transforms
 ) -> tuple[Sequence[View | None], Sequence[Transform | None]]:
-    """A view and a transform for each entry of a sample. One that is given alone serves all."""
-    lengths = {len(given) for given in (view, transform) if isinstance(given, Sequence)} or {1}
+    """Return a view and a transform for each entry of a sample. One given alone serves all."""
+    lengths = {len(given) for given in (view, transform) if isinstance(given, Sequence)}
     if len(lengths) > 1 or 0 in lengths:
         counts = " and ".join(map(str, sorted(lengths)))
         raise RegionmillError(f"give as many transforms as views, and at least one, not {counts}")
-    count = lengths.pop()
+    count = max(lengths, default=1)
     views = view if isinstance(view, Sequence) else [view] * count
-    return views, transform if isinstance(transform, Sequence) else [transform] * count
-
-
-def _picture(data: bytes, exif: int, orientation: str, reduction: float) -> PIL.Image.Image:
-    """The picture that the proposals were made from, for windows that shrink it by `reduction`."""
-    is_turned = exif != 1 and orientation == "upright"
-    if data.startswith(_JPEG) and not is_turned:  # the usual case stays in Pillow, with no copy
-        with images.opened(data) as picture:
-            if picture.mode == "RGB":
-                # A JPEG decodes much faster at a fraction of its size.
-                if (divisor := int(reduction / _SHARPNESS_MARGIN)) > 1:
-                    picture.draft(
-                        "RGB", (-(-picture.width // divisor), -(-picture.height // divisor))
-                    )
-                picture.load()
-                return picture
-
-    def needed(size: Size) -> Size:
-        return math.ceil(size[0] / reduction), math.ceil(size[1] / reduction)
-
-    return PIL.Image.fromarray(images.load(data, orientation, needed).pixels)
+    transforms = transform if isinstance(transform, Sequence) else [transform] * count
+    return views, transforms

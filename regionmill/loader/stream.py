@@ -1,5 +1,6 @@
 """`regionmill.ProposalStream`: samples from whole shards, for object stores and archives."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, starmap
 from typing import Any, Unpack
@@ -15,7 +16,7 @@ from regionmill.storage import files
 from regionmill.storage.files import Location
 from regionmill.storage.store.image import Image
 from regionmill.storage.store.reader import Store
-from regionmill.storage.store.selection import read_files
+from regionmill.storage.store.selection import open_at, read_files
 from regionmill.storage.threads import map_ahead
 
 try:
@@ -83,15 +84,16 @@ class ProposalStream(Loader, IterableDataset):
     ) -> None:
         if min(mix, batch_size) < 1:
             raise RegionmillError(f"mix and batch_size must be at least 1, not {mix}, {batch_size}")
+        store = open_at(store, root)
         super().__init__(
             store,
+            store.statuses(),
             top_k=top_k,
             masks=masks,
             transform=transform,
             view=view,
             aligned=aligned,
             partition=partition,
-            root=root,
             partial=partial,
             filters=filters,
         )
@@ -154,22 +156,25 @@ class ProposalStream(Loader, IterableDataset):
             raise files.refusal(self.store.url, cause)
 
     def _share(self, epoch: int, worker: int, workers: int) -> np.ndarray:
-        """A worker's positions: a stretch of the shuffled shards, as long on every rank."""
+        """Return a worker's positions: whole batches from its rank's stretch of the shards."""
         shards = self._by_shard(self.positions)
         if self.shuffle:
             order = np.random.default_rng([self.seed, epoch]).permutation(len(shards))
             shards = [shards[index] for index in order]
-        own = np.concatenate(shards)[self.rank * len(self) :][: len(self)]
-        batches = -(-len(own) // self.batch_size)
-        start, stop = (batches * w // workers * self.batch_size for w in (worker, worker + 1))
-        return own[start:stop]
+        count = len(self)
+        own = np.concatenate(shards)[self.rank * count : (self.rank + 1) * count]
+        batches = math.ceil(count / self.batch_size)
+        first_batch = batches * worker // workers
+        end_batch = batches * (worker + 1) // workers
+        return own[first_batch * self.batch_size : end_batch * self.batch_size]
 
     def _by_shard(self, positions: np.ndarray) -> list[np.ndarray]:
+        """Split the positions wherever their shard changes."""
         starts = np.flatnonzero(np.diff(self.store.shard_of(positions), prepend=-1))
-        return np.split(positions, starts)[1:]
+        return np.split(positions, starts)[1:]  # the part before the first start is empty
 
     def _load(self, positions: np.ndarray, rng: np.random.Generator) -> Iterator[Loaded]:
-        """The images at `positions` with their files, `mix` shards at a time."""
+        """Yield the images at `positions` with their files, `mix` shards at a time."""
         shards = map_ahead(self._images, self._by_shard(positions), self.mix)
         while images := list(chain.from_iterable(islice(shards, self.mix))):
             if self.shuffle:
@@ -177,22 +182,25 @@ class ProposalStream(Loader, IterableDataset):
             yield from zip(images, read_files(self.store, images), strict=True)
 
     def _images(self, positions: np.ndarray) -> list[Image]:
-        """The images at some positions of one shard."""
+        """Read the images at some positions of one shard."""
         shard = int(self.store.shard_of(positions[:1])[0])
         whole = self.store.shard(shard, masks=self._needs_masks)
-        return [whole[row] for row in (positions - self.store.positions(shard).start).tolist()]
+        first = self.store.positions(shard).start
+        return [whole[position - first] for position in positions.tolist()]
 
     def _in_random_stretches(self, images: list[Image], rng: np.random.Generator) -> list[Image]:
         """Shuffle, but keep together the neighbours in an archive that one request reads."""
         keys = [image.entry.key for image in images]
-        stretches = self.store.origin.stretches(keys, [image.entry.span for image in images])
-        return [
-            images[row] for index in rng.permutation(len(stretches)) for row in stretches[index]
-        ]
+        spans = [image.entry.span for image in images]
+        stretches = self.store.origin.stretches(keys, spans)
+        shuffled = []
+        for index in rng.permutation(len(stretches)):
+            shuffled += [images[row] for row in stretches[index]]
+        return shuffled
 
 
 def _shuffled(loaded: Iterable[Loaded], rng: np.random.Generator) -> Iterator[Loaded]:
-    """Part the neighbours of a stretch, by drawing at random from a buffer."""
+    """Separate an archive's neighbours, by drawing at random from a buffer."""
     buffer: list[Loaded] = []
     held = 0
     for image, data in loaded:

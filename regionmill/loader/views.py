@@ -41,19 +41,26 @@ class Window:
     size: Size
     flipped: bool = False
 
+    def __post_init__(self) -> None:
+        x0, y0, x1, y1 = self.box
+        if min(self.size) < 1:
+            raise RegionmillError(f"a view's size must be at least 1, not {self.size}")
+        if x1 <= x0 or y1 <= y0:
+            raise RegionmillError(f"a view's box (x0, y0, x1, y1) is empty: {self.box}")
+
     @property
     def reduction(self) -> float:
         """Source pixels to an output pixel, along the side that shrinks less."""
         x0, y0, x1, y1 = self.box
-        return min((y1 - y0) / self.size[0], (x1 - x0) / self.size[1])
+        height, width = self.size
+        return min((y1 - y0) / height, (x1 - x0) / width)
 
     def pixels(self, image: Image.Image, full: Size) -> np.ndarray:
         """The window's pixels, from an RGB image of size `full`, perhaps decoded smaller."""
-        (x0, y0, x1, y1), (height, width) = self.box, full
-        if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
+        x0, y0, x1, y1 = self.box
+        height, width = full
+        if x0 < 0 or y0 < 0 or x1 > width or y1 > height:
             raise RegionmillError(f"{self.box} is not inside a {width}x{height} image")
-        if min(self.size) < 1:
-            raise RegionmillError(f"a view's size must be at least 1, not {self.size}")
         left, right = (x * image.width / width for x in (x0, x1))
         top, bottom = (y * image.height / height for y in (y0, y1))
         return resized(image, (left, top, right, bottom), self.size, self.flipped)
@@ -61,7 +68,8 @@ class Window:
     def proposals(self, proposals: Proposals) -> Proposals:
         """The proposals as the window shows them. One outside it has a box of zeros."""
         x0, y0, x1, y1 = self.box
-        rows, cols = pixel_centres(y0, y1, self.size[0]), pixel_centres(x0, x1, self.size[1])
+        height, width = self.size
+        rows, cols = pixel_centres(y0, y1, height), pixel_centres(x0, x1, width)
         return proposals.resampled(rows, cols[::-1] if self.flipped else cols)
 
 
@@ -88,7 +96,8 @@ class Resize:
     flip: float = 0.0
 
     def __call__(self, image: Size) -> Window:
-        return Window((0, 0, image[1], image[0]), _pair(self.size), random.random() < self.flip)
+        height, width = image
+        return Window((0, 0, width, height), _pair(self.size), random.random() < self.flip)
 
 
 @dataclass(frozen=True)
@@ -111,11 +120,13 @@ class CenterCrop:
     share: float = 0.875
 
     def __call__(self, image: Size) -> Window:
-        size = _pair(self.size)
-        scale = self.share * min(image[0] / size[0], image[1] / size[1])
-        height, width = (max(1, round(side * scale)) for side in size)
-        x0, y0 = (image[1] - width) // 2, (image[0] - height) // 2
-        return Window((x0, y0, x0 + width, y0 + height), size)
+        full_height, full_width = image
+        out_height, out_width = _pair(self.size)
+        scale = self.share * min(full_height / out_height, full_width / out_width)
+        height = max(1, round(out_height * scale))
+        width = max(1, round(out_width * scale))
+        x0, y0 = (full_width - width) // 2, (full_height - height) // 2
+        return Window((x0, y0, x0 + width, y0 + height), (out_height, out_width))
 
 
 @dataclass(frozen=True)
@@ -146,18 +157,24 @@ class RandomResizedCrop:
     flip: float = 0.5
 
     def __call__(self, image: Size) -> Window:
+        full_height, full_width = image
         for _ in range(10):  # then settle for as much of the last shape as fits
-            area = image[0] * image[1] * random.uniform(*self.scale)
+            area = full_height * full_width * random.uniform(*self.scale)
             ratio = math.exp(random.uniform(*map(math.log, self.ratio)))
             height, width = math.sqrt(area / ratio), math.sqrt(area * ratio)
-            shrink = min(1, image[0] / height, image[1] / width)
+            shrink = min(1, full_height / height, full_width / width)
             if shrink == 1:
                 break
-        height, width = (max(1, round(side * shrink)) for side in (height, width))
-        x0, y0 = random.randint(0, image[1] - width), random.randint(0, image[0] - height)
+        height = max(1, round(height * shrink))
+        width = max(1, round(width * shrink))
+        x0 = random.randint(0, full_width - width)
+        y0 = random.randint(0, full_height - height)
         box = x0, y0, x0 + width, y0 + height
         return Window(box, _pair(self.size), random.random() < self.flip)
 
 
 def _pair(size: int | Size) -> Size:
-    return (size, size) if isinstance(size, int) else (size[0], size[1])
+    if isinstance(size, int | np.integer):
+        return int(size), int(size)
+    height, width = size
+    return height, width

@@ -137,7 +137,7 @@ def export(
         as_opencv_reads=name == "mmdet" and orientation is None,
     )
     ownership.check_output(url, plan.is_folder, _header(plan))
-    finished, about_the_others = finished_positions(store, partial, "--partial")
+    finished, about_the_others = finished_positions(store, store.statuses(), partial, "--partial")
 
     with shown(progress), size_warning_hidden():
         if not allow_stale:

@@ -30,7 +30,7 @@ class Selection:
         cls, store: Store, top_k: int | None, filters: Mapping[str, object], orientation: str
     ) -> "Selection":
         """Check a user's keywords. Raises if one is unknown, or is not for the store's method."""
-        Filters.of(**filters)
+        Filters.of(**filters)  # so that a setting, such as `resolution`, is not taken for a filter
         method = store.settings["method"]
         asked = Settings.of(method=method, top_k=top_k, orientation=orientation, **filters)
         checked = FilterKeywords(**asked.filters)  # type: ignore[typeddict-item]
@@ -56,12 +56,13 @@ def open_at(store: Store | Location, root: Location | None) -> Store:
     return store if root is None else Store(store.url, root)
 
 
-def finished_positions(store: Store, partial: bool, flag: str) -> tuple[np.ndarray, str]:
+def finished_positions(
+    store: Store, statuses: np.ndarray, partial: bool, flag: str
+) -> tuple[np.ndarray, str]:
     """Return the positions that have proposals, and a line about the others if there are any.
 
     An unfinished store is refused unless `partial`, which the user knows as `flag`.
     """
-    statuses = store.statuses()
     positions = np.flatnonzero(statuses == Status.OK)
     pending = int(np.count_nonzero(statuses == Status.PENDING))
     failed = len(store) - pending - len(positions)
@@ -73,9 +74,11 @@ def finished_positions(store: Store, partial: bool, flag: str) -> tuple[np.ndarr
         )
     if not len(positions):
         raise files.refusal(store.url, "no image has proposals; `regionmill status` says why")
+    if len(positions) == len(store):
+        return positions, ""
     counts = {"failed": failed, "are not done": pending}
     causes = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    return positions, causes and f"of {len(store):,} images, {causes} (see `regionmill status`)"
+    return positions, f"of {len(store):,} images, {causes} (see `regionmill status`)"
 
 
 def read_files(store: Store, images: Sequence[Image]) -> Iterator[bytes]:
