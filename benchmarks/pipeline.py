@@ -129,7 +129,7 @@ def main():
     for method in args.methods:
         with tempfile.TemporaryDirectory() as scratch:
             rows = figures(Path(scratch), photos, method, args.images, imagenet)
-            table([f"`{method}`", "Measured"], rows)
+            table(["`regionmill run`", f"`{method}`"], rows)
     table(["ImageNet-1k, extrapolated", "Core-hours", "On 64 cores", "Store"], imagenet)
 
 

@@ -108,7 +108,7 @@ def measure(folder, entries):
     resumed = in_new_process("client", folder)
     micros = 1e6 * run["cpu"] / run["entries"]
     return [
-        f"{run['entries']:,}",
+        f"{run['entries']:,} entries",
         f"{first_mark - run['began'] - run['listing']:.1f} s",
         f"{resumed['wall']:.1f} s ({resumed['listing']:.1f} s of it listing)",
         f"{run['megabytes']:.0f} MB",
@@ -126,7 +126,7 @@ FIGURES = [
     "Peak memory of the client",
     "Files in the store",
     "Opening the store and reading one image by name",
-    "The client's CPU an image, set-up included",
+    "The command's CPU an image: set-up, reading and writing",
     "The whole run",
 ]
 
@@ -142,7 +142,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.keep or Path(scratch)).absolute()
         columns = [measure(folder / str(entries), entries) for entries in args.entries]
-    table(["Figure", *["Measured"] * len(columns)], zip(FIGURES, *columns, strict=True))
+    entries, *rows = zip(FIGURES, *columns, strict=True)
+    table(["A run with a method that costs nothing", *entries[1:]], rows)
 
 
 if __name__ == "__main__":

@@ -165,7 +165,7 @@ def main():
     parser.add_argument("--entries", type=int, default=1_280_000)
     entries = parser.parse_args().entries
     with tempfile.TemporaryDirectory() as scratch:
-        table([f"{entries:,} entries", "Measured"], figures(Path(scratch), entries))
+        table(["A store that changes", f"{entries:,} entries"], figures(Path(scratch), entries))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -16,6 +17,7 @@ from regionmill.storage import files, voc
 from regionmill.storage.files import Location
 from regionmill.storage.images import BadImage, Picture
 from regionmill.storage.sources import Source, SourceLike, open_source
+from regionmill.tasks.blas import one_blas_thread
 from regionmill.tasks.recipe import Model
 
 
@@ -66,7 +68,8 @@ def graph(
     def stage(function: Callable[..., Any]) -> Callable[..., Any]:
         def task(*args: Any, **options: Any) -> Any:
             shared = (weights if isinstance(arg, Model) else arg for arg in args)
-            return dask.delayed(function)(*shared, **options)
+            key = f"{function.__name__}-{uuid.uuid4()}"
+            return dask.delayed(_on_one_thread)(function, *shared, **options, dask_key_name=key)
 
         return task
 
@@ -76,6 +79,12 @@ def graph(
         return proposer(picture.pixels, stage, picture.size)
 
     return [proposals_of(position) for position in range(len(listed))]
+
+
+def _on_one_thread(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call a stage as `propose` does, so that its matrix products round in the same way."""
+    with one_blas_thread():
+        return function(*args, **options)
 
 
 def read_picture(image: Source, model: Model, settings: Settings) -> Picture:

@@ -255,8 +255,8 @@ def _search(
     """Do the shards that have work, and return how many images were tried."""
     store, root = plan.store, plan.source.origin.root
     shards, sizes = plan.shards_with_work()
-    has_moved = files.without_credentials(root) != store.origin.root
-    if not shards and not has_moved:  # after a move, the run's log tells readers the new root
+    # After a move, the run's log gives readers the new root. `store` must not cache the old one.
+    if not shards and files.without_credentials(root) == Store(store.url).origin.root:
         return 0
     total = int(plan.in_part.sum())
     done_before = total - sum(sizes)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import regionmill
 from regionmill import cli
@@ -19,6 +20,7 @@ from regionmill.methods import METHODS
 from regionmill.pipeline.evaluate import evaluate
 from regionmill.pipeline.status import describe, status
 from regionmill.pipeline.summary import Summary, TooManyFailed
+from regionmill.proposer import Proposer
 from regionmill.storage.sources import tars
 from regionmill.storage.store.image import NoProposals
 from regionmill.storage.store.layout import shard_size
@@ -101,7 +103,7 @@ def test_bad_files_are_recorded_and_only_unreadable_ones_are_tried_again(
     }
     with pytest.raises(NoProposals, match="truncated file"):
         summary.store["002.png"]
-    state = status(summary.store)
+    state = status(store)
     assert (state["total"], state["done"], state["remaining"]) == (48, 45, 0)
     assert "1 failed: empty file\n  001.png" in describe(str(store), state)
 
@@ -213,6 +215,15 @@ def test_how_many_may_fail(done, failed, max_failed, passes):
     else:
         with pytest.raises(TooManyFailed):
             summary.check(max_failed)
+
+
+def test_the_tasks_of_a_graph_multiply_on_one_thread(images, monkeypatch):
+    def threads(pixels):
+        return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    monkeypatch.setattr(Proposer, "__call__", lambda _, pixels, stage, size: stage(threads)(pixels))
+    with threadpool_limits(2, "blas"):
+        assert regionmill.graph(images, "gls")[0].compute(scheduler="sync") == 1
 
 
 def test_graph_names_a_bad_file(own_images):
