@@ -15,6 +15,8 @@ from .pipeline.export import export as export
 from .pipeline.graph import graph as graph
 from .pipeline.merge import merge as merge
 from .pipeline.run import run as run
+from .pipeline.status import StoreStatus as StoreStatus
+from .pipeline.status import status as status
 from .pipeline.summary import Summary as Summary
 from .pipeline.summary import TooManyFailed as TooManyFailed
 from .proposer import propose as propose

@@ -75,7 +75,8 @@ def add_method(parser: argparse.ArgumentParser) -> None:
         "--resolution",
         type=int,
         metavar="N",
-        help="longest side to search at: less is cheaper, more finds small things (default: 512)",
+        help="longest side to search at, 64 to 3072 (default: 512). Less is cheaper. For small "
+        "things, take one at which they are 15 pixels wide or more",
     )
     add("--model", metavar="FILE", help="weights from `regionmill train` (default: shipped)")
     add("--backbone", metavar="DIR", help="deep: a copy of facebook/dinov2-small, for no download")
