@@ -1,4 +1,4 @@
-"""What each EXIF orientation does. Apart from the label map, so that decoding loads no Numba."""
+"""What each EXIF orientation does. It has its own module so that decoding loads no Numba."""
 
 from typing import Literal, get_args
 

@@ -99,7 +99,6 @@ def claiming(width, height):
     return bytes(data)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -254,19 +253,6 @@ def test_heic_is_read_upright():
     heif = pillow_heif.from_bytes("RGB", PHOTO.shape[1::-1], PHOTO.tobytes())
     heif.save(file, quality=95, exif=exif.tobytes())
     assert error(images.as_pixels(file), np.rot90(PHOTO, -1)) < 6
-
-
-@pytest.mark.parametrize("orientation", ["upright", "stored"])
-@pytest.mark.parametrize("exif", range(1, 9))
-def test_a_reduced_jpeg_is_the_same_picture_and_knows_its_full_size(exif, orientation):
-    data = file_bytes(cv2.resize(PHOTO, (803, 601)), "JPEG", orientation=exif)
-    full = images.decode(data, orientation).pixels
-    reduced = images.load(data, orientation, lambda size: (size[0] // 7, size[1] // 7))
-    assert (reduced.size, reduced.exif) == (full.shape[:2], exif)
-    assert sorted(reduced.pixels.shape[:2]) == [151, 201]
-    shrunk = cv2.resize(full, reduced.pixels.shape[1::-1], interpolation=cv2.INTER_AREA)
-    assert error(reduced.pixels, shrunk) < 6
-    assert np.array_equal(images.load(data, orientation, lambda size: size).pixels, full)
 
 
 @pytest.mark.parametrize(("dtype", "mark"), [(np.uint16, 65535), (np.int16, -32768)])

@@ -1,8 +1,7 @@
-"""From whatever holds an image to its pixels, in the frame that was asked for."""
+"""Decode a file, a PIL image or an array into RGB pixels, upright or as stored."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,20 +10,23 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from regionmill.errors import RegionmillError
 from regionmill.regions.exif import ORIENTATIONS, TURNS
 from regionmill.storage import files
-from regionmill.storage.images import deep_colour
-from regionmill.storage.images.formats import BadImage, check_size, naming_causes, opened
-from regionmill.storage.images.levels import to_eight_bits
+from regionmill.storage.images import arrays, deep_colour, reduction
+from regionmill.storage.images.formats import (
+    BadImage,
+    UnknownFormat,
+    check_size,
+    naming_causes,
+    opened,
+)
+from regionmill.storage.images.reduction import Size
 
 HEADER_BYTES = 1 << 17
-# A reduced JPEG is at least this much larger than needed, so that shrinking it leaves it sharp.
-_SHARPNESS_MARGIN = 1.5
 _UNSIGNED = 1  # a TIFF's sample format
-
-Size = tuple[int, int]  # height and width
 
 
 class BinaryFile(Protocol):
@@ -45,7 +47,7 @@ class Picture(NamedTuple):
     Attributes
     ----------
     pixels : ndarray of uint8, shape (h, w, 3)
-        RGB. Smaller than `size` only if the caller said that it needs less.
+        RGB. Smaller than `size` if a JPEG was reduced for a caller who needs less.
     exif : int
         The file's orientation, 1 to 8, whether or not it was applied.
     size : (int, int)
@@ -97,13 +99,13 @@ def load(
     if isinstance(image, Image.Image):
         check_size(image.height, image.width)
         with naming_causes():
-            return _from_pil(image, orientation, None)  # reducing it would alter the caller's
+            return _from_pil(image, orientation)
     if hasattr(image, "read"):
         return _from_bytes(_content_of(image), orientation, needed)
-    array = _as_array(image)
+    array = arrays.as_array(image)
     if array.ndim == 1 and array.dtype == np.uint8:  # as torchvision's `read_file` gives a file
         return _from_bytes(array.tobytes(), orientation, needed)
-    return _in_frame(_from_array(_channels_last(array)), 1, orientation)
+    return _in_frame(arrays.to_rgb(array), 1, orientation)
 
 
 def decode(data: bytes, orientation: str = "upright") -> Decoded:
@@ -140,56 +142,56 @@ def turn_upright(pixels: np.ndarray, exif: int) -> np.ndarray:
 
     transpose, flip_rows, flip_cols = TURNS[exif]
     pixels = cv2.transpose(pixels) if transpose else pixels
+    if flip_rows and flip_cols:
+        return cv2.rotate(pixels, cv2.ROTATE_180)
     if flip_rows or flip_cols:
-        pixels = cv2.flip(pixels, -1 if flip_rows and flip_cols else int(flip_cols))
+        return cv2.flip(pixels, 0 if flip_rows else 1)
     return pixels
 
 
 def _from_bytes(data: bytes, orientation: str, needed: Callable[[Size], Size] | None) -> Picture:
     try:
         with opened(data) as image:
+            if needed is not None and isinstance(image, JpegImageFile):
+                return _from_jpeg(image, data, orientation, needed)
             if not deep_colour.loses_bits(image, data):
-                return _from_pil(image, orientation, needed)
+                return _from_pil(image, orientation)
             if image.format != "TIFF":
                 image.load()  # Pillow says better than OpenCV what is wrong with a file
-                pixels = _from_array(deep_colour.read_with_opencv(data))
+                pixels = arrays.to_rgb(deep_colour.read_with_opencv(data))
                 return _in_frame(pixels, _exif_orientation(image), orientation)
-    except BadImage as error:
-        if not (deep_colour.is_tiff(data) and str(error).startswith("not an image")):
+    except UnknownFormat:
+        if not deep_colour.is_tiff(data):
             raise
+    # What is left is a TIFF that is too deep for Pillow. Like any TIFF, it is always upright.
     samples, turn = deep_colour.read_tiff(data)
-    pixels = turn_upright(_from_array(samples), turn if turn in TURNS else 1)
-    return _in_frame(pixels, 1, orientation)  # like any TIFF, it has only its upright frame
+    pixels = turn_upright(arrays.to_rgb(samples), turn if turn in TURNS else 1)
+    return _in_frame(pixels, 1, orientation)
 
 
-def _in_frame(pixels: np.ndarray, exif: int, orientation: str, size: Size | None = None) -> Picture:
-    """Turn stored pixels, and the full stored `size` of reduced ones, if that was asked for."""
-    height, width = size or pixels.shape[:2]
-    if orientation == "stored":
-        return Picture(pixels, exif, (height, width))
-    transposes = TURNS[exif][0]
-    upright_size = (width, height) if transposes else (height, width)
-    return Picture(turn_upright(pixels, exif), exif, upright_size)
-
-
-def _from_pil(
-    image: Image.Image, orientation: str, needed: Callable[[Size], Size] | None
-) -> Picture:
-    full_size = None
-    if needed is not None and image.format in ("JPEG", "MPO"):
-        full_size = image.height, image.width
-        _reduce(image, orientation, needed)
+def _from_pil(image: Image.Image, orientation: str) -> Picture:
     image.load()  # before the EXIF is read: Pillow turns a TIFF as it loads, and drops the tag
-    return _in_frame(_rgb(image), _exif_orientation(image), orientation, full_size)
+    return _in_frame(_rgb(image), _exif_orientation(image), orientation)
 
 
-def _reduce(jpeg: Image.Image, orientation: str, needed: Callable[[Size], Size]) -> None:
-    """Have an open JPEG decoded at the least fraction of its size that meets the need."""
-    if orientation == "upright" and TURNS[_exif_orientation(jpeg)][0]:
-        width, height = needed((jpeg.width, jpeg.height))
-    else:
-        height, width = needed((jpeg.height, jpeg.width))
-    jpeg.draft(None, (math.ceil(_SHARPNESS_MARGIN * width), math.ceil(_SHARPNESS_MARGIN * height)))
+def _from_jpeg(
+    jpeg: JpegImageFile, data: bytes, orientation: str, needed: Callable[[Size], Size]
+) -> Picture:
+    height, width = jpeg.height, jpeg.width
+    exif = _exif_orientation(jpeg)
+    transposes, _, _ = TURNS[exif]
+    size = (width, height) if transposes and orientation == "upright" else (height, width)
+    divisor = reduction.divisor_for(size, needed(size))
+    pixels = _rgb(reduction.reduced(jpeg, data, divisor))
+    # A last row or column that the picture barely enters would shift all the others.
+    pixels = pixels[: round(height / divisor), : round(width / divisor)]
+    return _in_frame(pixels, exif, orientation)._replace(size=size)
+
+
+def _in_frame(stored: np.ndarray, exif: int, orientation: str) -> Picture:
+    pixels = turn_upright(stored, exif) if orientation == "upright" else stored
+    height, width, _ = pixels.shape
+    return Picture(pixels, exif, (height, width))
 
 
 def _rgb(image: Image.Image) -> np.ndarray:
@@ -200,7 +202,7 @@ def _rgb(image: Image.Image) -> np.ndarray:
         if image.mode == "I" and image.format == "TIFF":  # Pillow has no unsigned 32-bit mode
             sample_format = image.getexif().get(ExifTags.Base.SampleFormat, _UNSIGNED)
             samples = samples.view(np.uint32) if sample_format == _UNSIGNED else samples
-        return _from_array(samples)
+        return arrays.to_rgb(samples)
     if image.mode == "P" and "transparency" in image.info:  # or Pillow warns
         image = image.convert("RGBA")
     return np.asarray(image.convert("RGB"))
@@ -226,35 +228,3 @@ def _content_of(file: Any) -> bytes:
     if isinstance(content, str):
         raise BadImage('the file is open as text; open it with mode "rb"')
     return bytes(content)
-
-
-def _as_array(image: Any) -> np.ndarray:
-    if hasattr(image, "detach"):  # PyTorch's, which may have gradients or lie on a GPU
-        image = image.detach().cpu()
-        image = image.float() if "bfloat" in str(image.dtype) else image
-    try:
-        return np.asarray(image)
-    except ValueError as error:
-        raise BadImage(f"not an array of one shape: {error}") from None
-
-
-def _channels_last(array: np.ndarray) -> np.ndarray:
-    """Return a picture with any channels on its last axis."""
-    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
-        return np.moveaxis(array, 0, -1)
-    return array
-
-
-def _from_array(array: np.ndarray) -> np.ndarray:
-    """Return uint8 RGB for (H, W), or for (H, W, C) with grey or RGB and perhaps alpha."""
-    if array.ndim == 2:
-        array = array[:, :, None]
-    if array.ndim != 3 or not 1 <= array.shape[2] <= 4 or array.dtype.kind not in "buif":
-        raise BadImage(
-            "an image is a path, a file or its bytes, a PIL image, or an array of numbers shaped "
-            f"(H, W), (H, W, 3) or (3, H, W), not {array.dtype} of shape {array.shape}"
-        )
-    check_size(*array.shape[:2])
-    if array.shape[2] < 3:
-        return np.repeat(to_eight_bits(array[:, :, :1]), 3, axis=2)
-    return np.ascontiguousarray(to_eight_bits(array[:, :, :3]))

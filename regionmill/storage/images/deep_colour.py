@@ -11,6 +11,8 @@ from regionmill.storage.images.formats import BadImage, check_size, naming_cause
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIGNED = 2  # a TIFF's sample format
 _MAX_TIFF_CHANNELS = 64
+_PNG_DEPTH_AT = 24  # bytes into the file
+_JPEG2000_SIZE_MARK, _JPEG2000_DEPTH_AT = b"\xff\x4f\xff\x51", 42  # bytes after that mark
 _DEEP_PPM = re.compile(rb"P[36](?:(?:\s|#.*\n)+\d+){2}(?:\s|#.*\n)+(?P<white>\d+)")
 
 
@@ -19,12 +21,12 @@ def is_tiff(data: bytes) -> bool:
 
 
 def loses_bits(image: Image.Image, data: bytes) -> bool:
-    """Whether Pillow would give 8 bits a sample for a file that holds something else."""
+    """Whether Pillow would read a file's wider or signed samples as 8 bits."""
     if image.mode not in ("L", "RGB", "RGBA"):
         return False
     match image.format:
         case "PNG":
-            return data[24] == 16
+            return data[_PNG_DEPTH_AT] == 16
         case "TIFF":
             tags = image.getexif()
             is_signed = np.max(tags.get(ExifTags.Base.SampleFormat, 1)) == _SIGNED
@@ -33,8 +35,8 @@ def loses_bits(image: Image.Image, data: bytes) -> bool:
             header = _DEEP_PPM.match(data[:4096])
             return header is not None and int(header["white"]) > 255
         case "JPEG2000":
-            size_marker = data.find(b"\xff\x4f\xff\x51")  # 42 bytes on is the depth, less one
-            return size_marker >= 0 and data[size_marker + 42] & 0x7F >= 8
+            mark = data.find(_JPEG2000_SIZE_MARK)
+            return mark >= 0 and 1 + (data[mark + _JPEG2000_DEPTH_AT] & 0x7F) > 8
     return False
 
 

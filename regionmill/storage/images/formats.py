@@ -1,18 +1,18 @@
 """Open image files with Pillow, and name the cause when that fails."""
 
 import io
+import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from regionmill.errors import RegionmillError
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses a file
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 HEIF_EXTENSIONS = frozenset({".heic", ".heif", ".hif"})
 EXTENSIONS = HEIF_EXTENSIONS | frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
@@ -20,6 +20,7 @@ EXTENSIONS = HEIF_EXTENSIONS | frozenset(
 )
 NEEDS_HEIF = "HEIC needs `pip install 'regionmill[heic]'`"
 
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 _PNG_MARK = b"\x89PNG\r\n\x1a\n"
 _PNG_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 _MAX_PNG_TEXT = 1_000_000  # in all; Pillow refuses a file for one chunk of 1 MiB
@@ -27,6 +28,10 @@ _MAX_PNG_TEXT = 1_000_000  # in all; Pillow refuses a file for one chunk of 1 Mi
 
 class BadImage(RegionmillError):
     """The bytes hold no usable picture, so reading them again will not help."""
+
+
+class UnknownFormat(BadImage):
+    """Pillow cannot open the bytes as any of the supported formats."""
 
 
 @cache
@@ -39,14 +44,10 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     """Open a file's bytes with Pillow. Whatever fails while it is open raises `BadImage`."""
     if not data:
         raise BadImage("empty file")
-    formats: tuple[str, ...] = FORMATS
-    if data.startswith(_PNG_MARK):
-        data = _without_large_text(data)
-    elif _is_heif(data):
-        _register_heif()
-        formats = ("HEIF",)
-    with naming_causes(), Image.open(io.BytesIO(data), formats=formats) as image:
+    with naming_causes(), _open(data) as image:
         check_size(image.height, image.width)
+        if image.format == "TIFF":
+            _allocate(image)
         yield image
 
 
@@ -57,8 +58,6 @@ def naming_causes() -> Iterator[None]:
         yield
     except (RegionmillError, MemoryError):
         raise
-    except UnidentifiedImageError:
-        raise BadImage("not an image: unknown format, or a damaged header") from None
     except Image.DecompressionBombError:
         raise BadImage(f"too large: past the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # decoders raise a dozen types on damaged files
@@ -74,9 +73,42 @@ def check_size(height: int, width: int) -> None:
         raise BadImage(f"empty image: {width}x{height}")
 
 
+def _open(data: bytes) -> Image.Image:
+    """Open a file as `Image.open` does, but without its warning about sizes within our limit.
+
+    Pillow's limit and Python's warning filters are global, so changing either would also lower
+    the guard of the caller's own program.
+    """
+    formats: tuple[str, ...] = _FORMATS
+    if data.startswith(_PNG_MARK):
+        data = _without_large_text(data)
+    elif _is_heif(data):
+        _register_heif()
+        formats = ("HEIF",)
+    Image.preinit()  # loads the commonest formats
+    for name in formats:
+        if name not in Image.OPEN:
+            Image.init()  # loads all the others, which takes a while
+        factory, accepts = Image.OPEN[name]
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # a damaged header
+            if accepts is None or accepts(data[:16]):
+                return factory(io.BytesIO(data), "")
+    raise UnknownFormat("not an image: unknown format, or a damaged header")
+
+
+def _allocate(tiff: Image.Image) -> None:
+    """Give a large TIFF the memory for its pixels, since Pillow would warn when it does so."""
+    if tiff.width * tiff.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS):
+        tags = tiff.getexif()
+        stored_size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+        tiff.im = Image.new(tiff.mode, stored_size, None).im
+
+
 def _is_heif(data: bytes) -> bool:
     """Whether the file's first box names a brand of HEIC. AVIF has the same box."""
-    brands = data[8 : int.from_bytes(data[:4])] if data[4:8] == b"ftyp" else b""
+    if data[4:8] != b"ftyp":
+        return False
+    brands = data[8 : int.from_bytes(data[:4])]
     return b"hei" in brands or b"hev" in brands
 
 
@@ -94,7 +126,10 @@ def _without_large_text(png: bytes) -> bytes:
 
     Its limit is a global, and raising that would also lower the guard of the caller's program.
     """
-    kept, start, position, room = [], 0, len(_PNG_MARK), _MAX_PNG_TEXT
+    kept = []
+    start = 0  # of the run of chunks that is being kept
+    position = len(_PNG_MARK)
+    room = _MAX_PNG_TEXT
     while position < len(png):
         kind = png[position + 4 : position + 8]
         stop = position + 12 + int.from_bytes(png[position : position + 4])  # length, kind and CRC

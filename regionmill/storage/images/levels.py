@@ -2,13 +2,13 @@
 
 import numpy as np
 
-_NO_DATA = -9999  # in maps and elevation models; so is a float near its type's limit
-_HUGE = 1e30
+_NO_DATA = -9999  # marks a missing value in maps and elevation models
+_HUGE = 1e30  # so does a float near its type's limit
 _PIXELS_PER_OUTLIER = 5000
 _FILLS = 0.75  # the share of a usual range that values must span to be scaled by it
 _MIN_LEVELS = 64  # 8-bit levels that span fewer are too dim to keep as they are
 _USUAL_BITS = (8, 10, 12, 14, 16, 32)
-_SAMPLED = 100_000
+_SAMPLED = 100_000  # values that suffice to tell which levels a picture uses
 _BLOCK = 1 << 20  # values converted at a time, since each takes 8 bytes meanwhile
 
 
@@ -43,15 +43,18 @@ def _black_and_white(values: np.ndarray) -> tuple[float, float]:
     known = _measurements(values.flatten())
     if known.size == 0:
         return 0, 1
-    outliers = values.shape[2] * (2 + known.size // values.shape[2] // _PIXELS_PER_OUTLIER)
-    low, high = _range_without_outliers(known, outliers)
+    _, _, channels = values.shape
+    hot_pixels = 2 + known.size // channels // _PIXELS_PER_OUTLIER
+    low, high = _range_without_outliers(known, hot_pixels * channels)
 
-    for white in (1, 255) if is_float else (255, 65535):
+    usual_whites = (1, 255) if is_float else (255, 65535)
+    for white in usual_whites:
         if low >= 0 and high <= white and _are_levels(values, low, high, white):
             return 0, white
     if 0 <= low <= high / 4 or low == high > 0:  # no offset to take away
         low = 0
-    for start, stop in [(0, 1), (-1, 1)] if is_float else []:
+    usual_ranges = [(0, 1), (-1, 1)] if is_float else []
+    for start, stop in usual_ranges:
         if start <= low and high <= stop and high - low >= _FILLS * (stop - start):
             return start, stop
     for bits in _USUAL_BITS:
@@ -59,7 +62,9 @@ def _black_and_white(values: np.ndarray) -> tuple[float, float]:
             step = 2 ** (bits - 8)
             black = (step - 1) / 2  # so that rounding keeps the top 8 bits
             return black, black + 255 * step
-    return (low, high) if high > low else (low, low + max(1, abs(low)))
+    if high == low:  # a flat picture
+        return low, low + max(1, abs(low))
+    return low, high
 
 
 def _measurements(values: np.ndarray) -> np.ndarray:
@@ -68,10 +73,11 @@ def _measurements(values: np.ndarray) -> np.ndarray:
         huge = min(_HUGE, float(np.finfo(values.dtype).max))
         return values[(values > -huge) & (values < huge) & (values != _NO_DATA)]
     limits = np.iinfo(values.dtype)
-    is_mark = values == limits.max
     if limits.min < 0:
-        values, is_mark = values[values != _NO_DATA], is_mark[values != _NO_DATA]
-        is_mark |= values == limits.min
+        values = values[values != _NO_DATA]
+        is_mark = (values == limits.min) | (values == limits.max)
+    else:
+        is_mark = values == limits.max
     if is_mark.any():
         # True saturation has values just short of it, and a drawing has few levels.
         others = values[~is_mark]
