@@ -205,6 +205,22 @@ def hugging_face_bytes(members):
 WRITERS = {"tar": tar_bytes, "zip": zip_bytes, "parquet": hugging_face_bytes}
 
 
+@pytest.mark.parametrize("kind", ["tar", "zip", "folder"])
+def test_the_masks_of_a_voc_root_further_in_are_no_photos(tmp_path, kind):
+    masks = ["kit/VOC/SegmentationClass/a.png", "kit/VOC/SegmentationObject/a.png"]
+    photos = ["kit/VOC/JPEGImages/a.jpg", "kit/VOC/extra/b.png", "other/Segmentation/c.png"]
+    members = {name: name.encode() for name in masks + photos}
+    if kind == "folder":
+        for name, data in members.items():
+            put(tmp_path / name, data)
+    else:
+        put(tmp_path / f"a.{kind}", WRITERS[kind](members))
+    source = open_source(tmp_path)
+    assert [data.decode() for data in contents(source).values()] == photos
+    assert source.ids.tolist() == [0, 1, 2]
+    assert "a.png' and 1 more: a mask" in source.passed_over[0]
+
+
 @pytest.mark.parametrize("method", [0, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
 @pytest.mark.parametrize("file", [io.BytesIO, Unseekable])
 @pytest.mark.parametrize("extra", [b"", b"XY\x00\x08" + bytes(2048)], ids=["short", "long"])

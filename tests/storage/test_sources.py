@@ -102,7 +102,7 @@ def test_a_list_keeps_its_order_and_its_lines(folder, tmp_path):
         ("path,label\na.jpg,1\nTotal,1\n", "the row 'Total,1' names no image"),
         ("x/a.jpg\nx/b.jpg\n", "found none of the images"),
         ("a.jpg\n".encode("utf-16"), "not UTF-8"),
-        ("a.jpg\n".encode("utf-16-le"), "not UTF-8"),
+        ("a.jpg".encode("utf-16-le"), "NUL"),
         ("<!DOCTYPE html>\n<a href=a.jpg>a.jpg</a>", "is a web page"),
         ("a.jpg\nb.tar\n", "only archives of one kind"),
         ("é.jpg\n".encode("latin-1"), "not UTF-8"),
@@ -215,8 +215,8 @@ def test_a_python_list_of_paths(folder, monkeypatch):
 
 
 def test_a_folder_says_what_it_passed_over(folder, caplog):
-    left_out = [".hidden.jpg", ".thumbs/a.jpg", "raw/a.CR2", "more.tar.gz"]
-    for name in [*left_out, "._a.jpg", "notes.txt"]:
+    left_out = [".hidden.jpg", ".thumbs/x/y/a.jpg", "raw/a.CR2", "more.tar.gz"]
+    for name in [*left_out, "._a.jpg", "notes.txt", ".git/objects/0a/1b"]:
         put(folder / name, "x")
     source = open_source(folder)
     assert source.keys == NAMES
@@ -228,6 +228,33 @@ def test_a_folder_says_what_it_passed_over(folder, caplog):
     assert all(line in caplog.text for line in source.passed_over)
     with pytest.raises(RegionmillError, match=r"no images found; passed over 'a\.CR2'"):
         open_source(folder / "raw")
+
+
+def test_a_hidden_folder_of_an_object_store_gets_a_notice_too():
+    top = f"/{uuid.uuid4().hex}"
+    names = ("a.jpg", "b/.old/c/d/e.jpg", ".git/objects/0a")
+    fsspec.filesystem("memory").pipe({f"{top}/{name}": b"x" for name in names})
+    source = open_source(f"memory://{top}")
+    assert source.keys == ["a.jpg"]
+    assert source.passed_over == ("passed over 'b/.old/': hidden by a leading dot",)
+
+
+def test_many_files_are_read_in_order_however_large(tmp_path, monkeypatch):
+    monkeypatch.setattr("regionmill.storage.sources.origin.STRETCH_BYTES", 10)
+    expected = [bytes(size) for size in range(20)]
+    paths = [put(tmp_path / f"{len(data)}.jpg", data) for data in expected]
+    *found, missing = open_source([*paths, tmp_path / "gone.jpg"]).read_many()
+    assert found == expected and isinstance(missing, FileNotFoundError)
+
+
+def test_a_file_that_keeps_its_size_and_time_gets_a_new_version(tmp_path):
+    path = put(tmp_path / "a.jpg", "old")
+    source, status = open_source(path), path.stat()
+    before = source.stat()
+    while path.stat().st_ctime_ns == status.st_ctime_ns:  # the file system's clock is coarse
+        put(path, "new")
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert source.stat().versions != before.versions
 
 
 def test_sizes_and_versions_show_what_changed(folder):

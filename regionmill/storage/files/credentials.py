@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 from regionmill.errors import RegionmillError
 
+# `token@` or `user:password@`. A password may hold slashes, but `host:80/a@2x.png` has none.
 _URL_USER = re.compile(r"(?<=://)(?:[^/\s@]*|[^/\s@:]*:(?!\d+/)[^\s@]*)@")
+# `?name=value...`, up to where the URL ends within a message. A `?` alone is a wildcard.
 _URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"=]*=[^\s'\"]*?(?=:?(?:[\s'\"]|$))")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|FSSPEC_.*_KEY")
 # A query's parameter is a secret if its name says so, or if its value is long enough to be one.

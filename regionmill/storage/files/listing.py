@@ -5,8 +5,8 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 from regionmill.storage.files import remote, web
@@ -16,7 +16,7 @@ from regionmill.storage.threads import map_ahead
 
 # What file systems call the detail that changes when a file is written again, the best first.
 _VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created")
-_THREADS = 32
+_STAT_THREADS, _LISTING_THREADS = 32, 8
 _WORTH_A_LISTING = 50  # files wanted from one remote folder
 
 
@@ -33,7 +33,7 @@ def can_list(url: str) -> bool:
 
 
 def exists(url: str) -> bool:
-    """Whether there is a file or a folder. A server's failure is an `OSError`, and not a no."""
+    """Whether there is a file or a folder. Raises `OSError` if the server fails to say."""
     return _type_of(url) is not None
 
 
@@ -51,12 +51,16 @@ def stat(url: str) -> FileInfo:
     """Return a file's size and version. Links are followed."""
     if is_local(url):
         status = os.stat(url)
-        return FileInfo(status.st_size, status.st_mtime_ns % 2**63)
+        # Tools such as `cp -p` restore the time of the last write, but cannot set the ctime.
+        return FileInfo(status.st_size, (status.st_mtime_ns + 3 * status.st_ctime_ns) % 2**63)
     return _file_info(_details(url))
 
 
 def stat_many(urls: Iterable[str]) -> Iterator[FileInfo | None]:
-    """Yield each file's `stat` in few requests: None if it is missing, unknowns if it fails."""
+    """Yield each file's `stat`, in few requests.
+
+    A missing file gives None. Any other failure gives an unknown size and version.
+    """
     remaining = iter(urls)
     for url in remaining:
         if is_local(url):  # these stream past, however many they are
@@ -85,12 +89,16 @@ def walk(root: str, extensions: Collection[str]) -> list[str]:
 
 
 def scan(root: str) -> Iterator[tuple[str, FileInfo | None]]:
-    """Yield the relative path of each file under `root`, with its `stat` where that comes free.
+    """Yield the relative path of each file under `root`, with its `stat` if the listing has it.
 
-    Junk is left out. Of a hidden folder, which may be a huge cache, only the top level is listed.
+    Junk is left out. A hidden folder may be a huge cache, so it is not entered: its own path is
+    yielded, with a closing slash.
     """
     with refusing(root):
-        yield from _scan_locally(root, "", frozenset()) if is_local(root) else _scan_remotely(root)
+        if is_local(root):
+            yield from _scan_locally(root, "", frozenset())
+        else:
+            yield from _scan_remotely(root)
 
 
 def glob(root: str, pattern: str) -> list[str]:
@@ -102,8 +110,11 @@ def glob(root: str, pattern: str) -> list[str]:
 
 
 def _type_of(url: str) -> str | None:
+    """Return "file" or "directory", as fsspec names them, or None if there is nothing."""
     if is_local(url):
-        return "directory" if os.path.isdir(url) else "file" if os.path.exists(url) else None
+        if os.path.isdir(url):
+            return "directory"
+        return "file" if os.path.exists(url) else None
     try:
         return str(_details(url)["type"])  # fsspec's own `exists` answers False to a time-out
     except FileNotFoundError:
@@ -116,7 +127,7 @@ def _details(url: str) -> dict[str, Any]:
 
 def _file_info(details: dict[str, Any]) -> FileInfo:
     size = -1 if details.get("size") is None else int(details["size"])
-    mark = next(filter(None, map(details.get, _VERSION_DETAILS)), None)
+    mark = next((details[name] for name in _VERSION_DETAILS if details.get(name)), None)
     if mark is None:
         return FileInfo(size, 0)
     # A listing and a single request may spell the same mark in two ways.
@@ -146,21 +157,22 @@ def _stat_by_folder(urls: list[str]) -> Iterator[FileInfo | None]:
         listed = _files_in(folder) if len(wanted) >= _WORTH_A_LISTING else {}
         found.update((url, listed[url]) for url in wanted if url in listed)
         singles += [url for url in wanted if url not in listed]
-    found.update(zip(singles, map_ahead(_try_stat, singles, _THREADS), strict=True))
+    found.update(zip(singles, map_ahead(_try_stat, singles, _STAT_THREADS), strict=True))
     for url in urls:
         yield found[url] if url in found else _try_stat(url)
 
 
 def _files_in(folder: str) -> dict[str, FileInfo]:
     """Return a remote folder's files by their URLs, or none if it cannot be listed."""
-    with suppress(OSError):
+    try:
         entries = remote.call(folder, "ls", detail=True) if can_list(folder) else []
-        return {
-            f"{folder}/{posixpath.basename(entry['name'])}": _file_info(entry)
-            for entry in entries
-            if entry["type"] == "file"
-        }
-    return {}
+    except OSError:
+        return {}
+    return {
+        f"{folder}/{posixpath.basename(entry['name'])}": _file_info(entry)
+        for entry in entries
+        if entry["type"] == "file"
+    }
 
 
 def _scan_locally(
@@ -169,45 +181,48 @@ def _scan_locally(
     real = os.path.join(os.path.realpath(folder), "")
     if any(ancestor.startswith(real) for ancestor in ancestors):
         return  # a link back to a folder above: a loop
-    in_hidden_folder = is_hidden(prefix)
-    if in_hidden_folder and not os.access(folder, os.R_OK):
-        return
     with os.scandir(folder) as entries:
         for entry in entries:
             if is_junk(entry.name):
                 continue
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                if not in_hidden_folder:
-                    inside = f"{prefix}{entry.name}/"
-                    yield from _scan_locally(entry.path, inside, ancestors | {real})
+            name = prefix + entry.name
+            # For a link to itself, the entry's own test would raise.
+            is_subfolder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if is_subfolder and is_hidden(entry.name):
+                yield f"{name}/", None
+            elif is_subfolder:
+                yield from _scan_locally(entry.path, f"{name}/", ancestors | {real})
             elif entry.is_symlink() or entry.is_file():  # a broken link gets its error later
-                yield prefix + entry.name, None
+                yield name, None
 
 
-def _scan_remotely(root: str) -> Iterator[tuple[str, FileInfo]]:
+def _scan_remotely(root: str) -> Iterator[tuple[str, FileInfo | None]]:
     """List one folder at a time, because fsspec keeps a large record for each file."""
     fs, top = remote.filesystem(root)
     top = top.rstrip("/")
 
     def entries_of(folder: str) -> list[dict[str, Any]]:
         entries = remote.retry(lambda: fs.ls(folder, detail=True), root)
+        itself = f"{folder}/"
         # A key with "//" lies in a folder without a name, which `ls` cannot enter.
-        if any(entry["name"] == f"{folder}/" for entry in entries):
+        if any(entry["name"] == itself for entry in entries):
             below = remote.retry(lambda: fs.find(folder, detail=True, prefix="/"), root)
             entries += [entry for name, entry in below.items() if name.startswith(f"{folder}//")]
-        return [entry for entry in entries if entry["name"].startswith(f"{folder}/")]
+        inside = (entry for entry in entries if entry["name"].startswith(itself))
+        return [entry for entry in inside if entry["name"].rstrip("/") != folder]
 
-    level = [top]
-    while level:
-        folders, level = level, []
-        for folder, entries in zip(folders, map_ahead(entries_of, folders, 8), strict=True):
-            for entry in entries:
-                path = entry["name"].rstrip("/")
-                name = path[len(top) + 1 :]
-                if path == folder or is_junk(name):
-                    continue
-                if entry["type"] != "directory":
-                    if not entry["name"].endswith("/"):  # else a marker of a folder
-                        yield name, _file_info(entry)
-                elif not is_hidden(folder[len(top) + 1 :]):
-                    level.append(path)
+    folders = [top]
+    while folders:
+        listings = map_ahead(entries_of, folders, _LISTING_THREADS)
+        folders = []
+        for entry in chain.from_iterable(listings):
+            path = entry["name"].rstrip("/")
+            name = path.removeprefix(f"{top}/")
+            if is_junk(name):
+                continue
+            if entry["type"] == "directory" and is_hidden(name):
+                yield f"{name}/", None
+            elif entry["type"] == "directory":
+                folders.append(path)
+            elif not entry["name"].endswith("/"):  # which would be a folder's marker
+                yield name, _file_info(entry)

@@ -9,6 +9,7 @@ from regionmill.storage.files.messages import refusal
 Location = str | os.PathLike[str]  # a path or URL, as a user gives it
 
 _PROTOCOL = re.compile(r"([A-Za-z][\w+.-]*)://")
+# Such as `simplecache::s3://a` or `zip://*.jpg::a.zip`, but not a file named `a::b.jpg`.
 _CHAINED = re.compile(r"^(?:\w+::)+\w+://|://.*::(?:\w+://|/)|^\w+cache::|^(?:zip|tar)://.*::")
 # What archivers and network drives leave in a folder: never a user's picture.
 _JUNK = re.compile(r"(?:^|/)(?:\._|__MACOSX|@eaDir|lost\+found)")

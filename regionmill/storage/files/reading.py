@@ -14,7 +14,7 @@ from regionmill.storage.files.listing import stat
 from regionmill.storage.files.locations import is_local, is_web, protocol
 from regionmill.storage.files.messages import refusing
 
-# Without it, a named pipe among the images would wait for ever. Windows has neither.
+# Without this flag, opening a named pipe would wait for ever. Windows has no such pipes.
 _NON_BLOCKING = getattr(os, "O_NONBLOCK", 0)
 
 
@@ -63,7 +63,9 @@ class RangeReader(io.RawIOBase):
     """A seekable file whose every read is one call of `read`. It holds nothing open."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._size, self._position = url, stat(url).size, 0
+        self._url = url
+        self._size = stat(url).size
+        self._position = 0
         if self._size < 0:
             raise OSError(errno.ESPIPE, "the server does not give its size, so download it first")
 
@@ -74,7 +76,8 @@ class RangeReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError(errno.EINVAL, "seek before the start of the file")
         self._position = position
@@ -119,6 +122,6 @@ def _read_remotely(url: str, start: int | None, stop: int | None) -> bytes:
     try:
         return bytes(fs.cat_file(path, start=start, end=stop, **options))
     except OSError as error:
-        if remote.status(error.__cause__ or error) == 416:  # the range starts past the end
+        if remote.status(error.__cause__ or error) == web.RANGE_STARTS_PAST_THE_END:
             return b""
         raise

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, TypeVar
 
 from regionmill.errors import RegionmillError
@@ -17,6 +18,8 @@ T = TypeVar("T")
 RETRY_SECONDS = 60.0
 HOST_RETRY_SECONDS = 5.0  # for one host among the many that a list of URLs may name
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
+_QUIET_RETRIES = 2
 _HOST_PROTOCOLS = ("http", "https", "ftp", "sftp", "ssh")
 _TRANSIENT_STATUSES = {408, 429, *range(500, 600)} - {501}  # 501 is "not implemented"
 _TRANSIENT_ERRNOS = {
@@ -40,7 +43,8 @@ _TRANSIENT_CLASSES = {
     "TimeoutError",
 }
 _DOUBLE_COLON = "\ue000"  # a private-use character: fsspec would split a name at "::"
-# Never emptied: in a forked child, a finalizer would close the parent's connections.
+# The file systems in use, kept for ever: in a forked child, a finalizer would close the parent's
+# connections.
 _IN_USE: dict[int, Any] = {}
 
 
@@ -96,34 +100,30 @@ def retry(
         For any other lasting failure of a remote file system, a dead web server included.
     """
     is_one_host = protocol(url) in _HOST_PROTOCOLS
-    seconds = HOST_RETRY_SECONDS if is_one_host else RETRY_SECONDS
-    started, pauses = time.monotonic(), 0
-    failure: Exception
-    while True:
+    usual_seconds = HOST_RETRY_SECONDS if is_one_host else RETRY_SECONDS
+    started = time.monotonic()
+    for attempt in count():
         try:
             return action()
         except RegionmillError:
             raise
-        except Exception as error:
-            if not is_transient(error):
-                if is_local(url):
-                    raise
-                failure = _as_os_error(error, url)
-                break
-            if time.monotonic() - started >= (patience(error) if patience else seconds):
-                cause = f"keeps failing: {describe(error)}"
-                if is_one_host:
-                    failure = OSError(errno.EIO, cause, redact(url))
-                else:
-                    failure = TransientError(f"{redact(url)}: {cause}")
-                break
-            if pauses == 2:
-                logging.getLogger(__name__).warning(f"{redact(url)}: {describe(error)}; retrying")
-        time.sleep(min(0.1 * 2**pauses, 5.0))
-        pauses += 1
-    # Raised out here to leave the client library's error behind. As a context it would travel
-    # between processes too, and it may hold credentials, or be impossible to pickle.
-    raise failure
+        except Exception as raised:
+            if is_local(url) and not is_transient(raised):
+                raise
+            # Our own error is raised outside this block, so that it does not carry the client
+            # library's as its context. That may hold credentials, or be impossible to pickle.
+            error = raised
+        if not is_transient(error):
+            raise _as_os_error(error, url)
+        if time.monotonic() - started >= (patience(error) if patience else usual_seconds):
+            break
+        if attempt == _QUIET_RETRIES:
+            logging.getLogger(__name__).warning(f"{redact(url)}: {describe(error)}; retrying")
+        time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE))
+    cause = f"keeps failing: {describe(error)}"
+    if is_one_host:
+        raise OSError(errno.EIO, cause, redact(url))
+    raise TransientError(f"{redact(url)}: {cause}")
 
 
 def is_transient(error: BaseException) -> bool:
@@ -144,7 +144,8 @@ def status(error: BaseException) -> int | None:
     if isinstance(response, dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     for name in ("status", "status_code", "code"):
-        if isinstance(value := getattr(error, name, None), int):
+        value = getattr(error, name, None)
+        if isinstance(value, int):
             return value
     return None
 

@@ -18,13 +18,11 @@ def read_lines(url: str) -> Iterator[str]:
     text = io.TextIOWrapper(io.BytesIO(read_or_refuse(url)), encoding="utf-8-sig")
     try:
         for number, line in enumerate(text, 1):
-            if "\0" in line:
-                raise refusal(url, f"line {number:,} holds a NUL, so this is {NOT_UTF8}")
             if len(line) > _LONGEST_LINE:
                 cause = f"line {number:,} has over {_LONGEST_LINE:,} characters"
                 raise refusal(url, f"{cause}; a list has one image on each line")
-            if line := line.strip():
-                yield line
+            if line.strip():
+                yield line.strip()
     except UnicodeError:
         raise refusal(url, NOT_UTF8) from None
 

@@ -1,4 +1,4 @@
-"""Read from web servers, which may be dead, slow, or deaf to requests for a range.
+"""Read from web servers, which may be dead or slow, or ignore a request for a range.
 
 The session and its configured headers are fsspec's. The requests are made here, because fsspec
 takes any answer for the range that it asked for, and any failure of `info` for a missing file.
@@ -9,17 +9,20 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from regionmill.storage.files import remote
 
 T = TypeVar("T")
 
-# How long a host may stay silent: at first, once it has answered, and once it has been given up.
+RANGE_STARTS_PAST_THE_END = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+# Seconds that a host may stay silent: at first, once it has answered, and once it is given up.
 FIRST_TIMEOUT, ALIVE_TIMEOUT, DEAD_TIMEOUT = 6.0, 30.0, 1.0
 _WHOLE_REQUEST_TIMEOUT = 600.0
 _UNKNOWN_HOST_RETRY_SECONDS = 1.0
 _GIVEN_UP_SECONDS = 60.0
+_REFUSALS_OF_HEAD = (400, 403, 405, 501)  # some servers, and signed URLs, allow nothing but GET
 _MAX_SKIPPED_BYTES = 32 << 20  # downloaded in vain before a range, if the server ignores Range
 
 
@@ -42,7 +45,8 @@ class _Host:
 
     def give_up(self) -> None:
         if not self.is_given_up:
-            self.has_answered, self.given_up_until = False, time.monotonic() + _GIVEN_UP_SECONDS
+            self.has_answered = False
+            self.given_up_until = time.monotonic() + _GIVEN_UP_SECONDS
 
 
 _hosts: defaultdict[str, _Host] = defaultdict(_Host)
@@ -58,10 +62,10 @@ def read(url: str, start: int, stop: int | None) -> bytes:
     """Return the bytes from `start` up to `stop`, or up to the end."""
 
     async def body(response: Any) -> bytes:
-        if response.status == 416:  # the range starts past the end
+        if response.status == RANGE_STARTS_PAST_THE_END:
             return b""
         _check_status(response)
-        if response.status == 206:
+        if response.status == HTTPStatus.PARTIAL_CONTENT:
             return bytes(await response.read())
         if start > _MAX_SKIPPED_BYTES:
             cause = "the server ignores requests for a range, so download this file first"
@@ -83,9 +87,9 @@ def read(url: str, start: int, stop: int | None) -> bytes:
 def info(url: str) -> dict[str, Any]:
     """Return a file's size and marks of change, under the names that fsspec gives them."""
 
-    async def details(response: Any) -> dict[str, Any] | None:
-        if response.method == "HEAD" and response.status in (400, 403, 405, 501):
-            return None  # some servers, and signed URLs, allow nothing but GET
+    async def details(response: Any) -> dict[str, Any]:
+        if response.method == "HEAD" and response.status in _REFUSALS_OF_HEAD:
+            return {}
         _check_status(response)
         is_compressed = response.headers.get("Content-Encoding", "identity") != "identity"
         return {
@@ -96,13 +100,13 @@ def info(url: str) -> dict[str, Any]:
         }
 
     headers = {"Accept-Encoding": "identity"}
-    return _request("HEAD", url, headers, details) or _request("GET", url, headers, details) or {}
+    return _request("HEAD", url, headers, details) or _request("GET", url, headers, details)
 
 
 def _check_status(response: Any) -> None:
-    if response.status in (404, 410):
+    if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
         raise FileNotFoundError
-    if response.status >= 400:
+    if not response.ok:
         raise _StatusError(response.status, response.reason)
 
 
@@ -114,7 +118,8 @@ def _request(
     import aiohttp
     from fsspec.asyn import sync
 
-    host = _hosts[url.split("/")[2]]
+    _protocol, _, host_name, *_path = url.split("/")
+    host = _hosts[host_name]
     is_unreachable = False
 
     async def attempt() -> T:
@@ -140,8 +145,8 @@ def _request(
     def patience(error: Exception) -> float:
         if not host.has_answered:
             return 0 if host.is_given_up else _UNKNOWN_HOST_RETRY_SECONDS
-        if is_unreachable or remote.status(error) == 429:  # it is restarting, or says to slow down
-            return remote.RETRY_SECONDS
+        if is_unreachable or remote.status(error) == HTTPStatus.TOO_MANY_REQUESTS:
+            return remote.RETRY_SECONDS  # it is restarting, or says to slow down
         return remote.HOST_RETRY_SECONDS
 
     try:

@@ -11,9 +11,10 @@ from regionmill.storage import files
 from regionmill.storage.sources import parquet, tars, zips
 from regionmill.storage.sources.classes import Classes
 from regionmill.storage.sources.members import Members
-from regionmill.storage.sources.origin import FileStats, Origin, member_info
+from regionmill.storage.sources.origin import Origin
 from regionmill.storage.sources.passed_over import ARCHIVE_KINDS, PassedOver
 from regionmill.storage.sources.source import Known, Source
+from regionmill.storage.sources.stats import FileStats, stat_archives
 from regionmill.storage.threads import map_ahead
 
 _INDEXERS = {"tar": tars.index, "zip": zips.index, "parquet": parquet.index}
@@ -33,7 +34,7 @@ def list_archives(
     kind = ARCHIVE_KINDS[files.extension(names[0])]
     urls = [files.resolve(root, name) for name in names]
     versions = []
-    for name, url, info in zip(names, urls, map(member_info, files.stat_many(urls)), strict=True):
+    for name, url, info in zip(names, urls, stat_archives(urls), strict=True):
         if info is None:
             raise files.refusal(url, "no such file or folder")
         if f".{kind}/" in name.lower():  # a key would not tell which part is the archive
@@ -45,7 +46,7 @@ def list_archives(
 
     # Only a tar has to be read from end to end: the others carry an index.
     earlier = known(origin) if known is not None and kind == "tar" else None
-    unchanged = _by_archive(earlier, origin)
+    unchanged = {} if earlier is None else _by_archive(earlier, origin)
 
     def index(position: int) -> Members:
         url, version = urls[position], versions[position]
@@ -54,7 +55,8 @@ def list_archives(
         with files.refusing(url):
             return _INDEXERS[kind](url, names[position], passed_over)
 
-    indexed = map_ahead(index, range(len(names)), 1 if files.is_local(urls[0]) else _REMOTE_READERS)
+    threads = 1 if files.is_local(urls[0]) else _REMOTE_READERS
+    indexed = map_ahead(index, range(len(names)), threads)
     parts = list(progress.track(indexed, "reading archives", total=len(names), unit="archives"))
     keys = [key for part in parts for key in part.keys]
     source = Source.numbered(origin, keys, np.concatenate([part.spans for part in parts]))
@@ -65,27 +67,24 @@ def list_archives(
     return replace(source, stats=stats, classes=classes if classes.names else None)
 
 
-def _by_archive(earlier: Source | None, origin: Origin) -> dict[tuple[str, int], Members]:
-    """Split an earlier listing by the URL and the version of each archive."""
-    if earlier is None or earlier.origin.kind != origin.kind:
+def _by_archive(earlier: Source, origin: Origin) -> dict[tuple[str, int], Members]:
+    """Split an earlier listing of tars by the URL and the version of each tar."""
+    if earlier.origin.kind != origin.kind or earlier.stats is None or earlier.spans is None:
         return {}
-    if earlier.stats is None or earlier.spans is None:
-        return {}
+    offsets, lengths = earlier.spans.T
+    classes = earlier.classes
+    if classes is None or not classes.names:
+        classes = Classes.unlabelled(len(earlier))
     positions = defaultdict(list)
-    for position, key in enumerate(earlier.keys):
-        positions[origin.url(key)].append(position)
+    for position in np.argsort(offsets, kind="stable").tolist():
+        positions[origin.url(earlier.keys[position])].append(position)
+
     found = {}
     for url, chosen in positions.items():
         rows = np.array(chosen)
-        rows = rows[np.argsort(earlier.spans[rows, 0], kind="stable")]
-        versions = earlier.stats.versions[rows]
-        if (versions == versions[0]).all():  # else an update was killed half-way through it
-            classes = earlier.classes or Classes([], np.empty(0, np.int32))
-            indices = classes.indices[rows] if classes.names else np.full(len(rows), -1, np.int32)
-            found[url, int(versions[0])] = Members(
-                [earlier.keys[row] for row in rows.tolist()],
-                earlier.spans[rows],
-                earlier.spans[rows, 1],
-                Classes(classes.names, indices),
-            )
+        versions = np.unique(earlier.stats.versions[rows])
+        if len(versions) == 1:  # or an update was killed half-way through this tar
+            keys = [earlier.keys[position] for position in chosen]
+            members = Members(keys, earlier.spans[rows], lengths[rows], classes.at(rows))
+            found[url, versions.item()] = members
     return found

@@ -37,10 +37,18 @@ class Classes(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence[Classes]) -> Classes:
         """Concatenate the classes of several sets of images, keeping a numbering that all share."""
-        numberings = [part.names for part in parts if part.names] or [[]]
-        if all(names == numberings[0] for names in numberings):
-            return cls(numberings[0], np.concatenate([part.indices for part in parts]))
+        names = next((part.names for part in parts if part.names), [])
+        if all(part.names in (names, []) for part in parts):
+            return cls(names, np.concatenate([part.indices for part in parts]))
         return cls.of(label for part in parts for label in part.labels())
+
+    @classmethod
+    def unlabelled(cls, count: int) -> Classes:
+        return cls([], np.full(count, -1, np.int32))
+
+    def at(self, positions: np.ndarray) -> Classes:
+        """Return the classes of some of the images."""
+        return Classes(self.names, self.indices[positions])
 
     def labels(self) -> list[str | None]:
         """Return each image's class name."""

@@ -1,6 +1,7 @@
 """List the images of a labelled data set: a VOC root or a COCO file."""
 
 import posixpath
+import re
 from collections import Counter
 
 import numpy as np
@@ -11,12 +12,15 @@ from regionmill.storage.sources.passed_over import PassedOver
 from regionmill.storage.sources.path_list import any_exists, spread
 from regionmill.storage.sources.source import Source
 
+# The folders beside `JPEGImages` that hold masks, in VOC's layout and in those modelled on it.
+_VOC_MASK_FOLDER = re.compile(r"(?:^|(?<=/))(?:Segmentation|Annotations)\w*/")
+
 
 def list_voc(root: str, split: str | None, folder: str | None, passed_over: PassedOver) -> Source:
     """List a VOC root's images by their stems: those of a split, or all."""
     folder = folder or f"{root}/JPEGImages"
     found = []
-    for name in sorted(name for name, _ in files.scan(folder) if passed_over.admits(name)):
+    for name in sorted(name for name, _ in passed_over.scan(folder)):
         if files.extension(name) in images.EXTENSIONS:
             found.append(posixpath.splitext(name))
         else:
@@ -27,6 +31,20 @@ def list_voc(root: str, split: str | None, folder: str | None, passed_over: Pass
     if keys and set(stems).isdisjoint(keys):
         raise files.refusal(folder, f"holds no image of the split {split}, such as {keys[0]}")
     return Source.numbered(Origin("voc", folder, suffixes), keys)
+
+
+def without_voc_masks(source: Source, passed_over: PassedOver) -> Source:
+    """Leave out the masks of any VOC root that lies within a folder or an archive."""
+    roots = {key.partition("JPEGImages/")[0] for key in source.keys if "JPEGImages/" in key}
+    if not roots:
+        return source
+    kept = []
+    for position, key in enumerate(source.keys):
+        if any(key[: folder.start()] in roots for folder in _VOC_MASK_FOLDER.finditer(key)):
+            passed_over.add(key, "a mask of the photos in JPEGImages")
+        else:
+            kept.append(position)
+    return source[kept].renumbered()
 
 
 def list_coco(url: str, folder: str | None) -> Source:
@@ -70,13 +88,8 @@ def _usual_folders(url: str) -> list[str]:
     above, stem = posixpath.dirname(here), posixpath.splitext(file_name)[0]
     split = stem.split("_", 1)[-1]  # instances_val2017.json: val2017
     last_word = stem.rpartition("_")[2]  # person_keypoints_val2017.json: val2017
-    by_tools = [
-        here,
-        f"{here}/images",
-        f"{here}/data",
-        f"{above}/images/{split}",
-        f"{above}/images",
-    ]
+    by_tools = [here, f"{here}/images", f"{here}/data"]
+    by_tools += [f"{above}/images/{split}", f"{above}/images"]
     if posixpath.basename(here) == "annotations":
         return [f"{above}/{split}", *by_tools, above, f"{above}/{last_word}"]
     return [*by_tools, f"{here}/JPEGImages", f"{here}/{last_word}"]
@@ -87,4 +100,5 @@ def _parts(name: str) -> list[str]:
 
 
 def _last_parts(name: str, count: int | None) -> str:
+    """Return the last `count` parts of a path, or for None the path as it is."""
     return name if count is None else "/".join(_parts(name)[-count:])

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import takewhile
 
 from regionmill.storage import files, voc
 from regionmill.storage.files import Location
@@ -37,9 +36,8 @@ def open_source(
     split: str | None = None,
     images: Location | None = None,
     known: Known | None = None,
-    warn: bool = True,
 ) -> Source:
-    """List the images of a source.
+    """List the images of a source, and log what the listing passed over.
 
     Parameters
     ----------
@@ -52,8 +50,6 @@ def open_source(
         the usual one.
     known : callable, optional
         Gives an earlier listing, which spares reading through unchanged tars again.
-    warn : bool
-        Whether to log what the listing passed over. `Source.passed_over` has it either way.
 
     Returns
     -------
@@ -89,12 +85,14 @@ def open_source(
         raise files.refusal(name, "--images is only for a COCO file, a VOC root or a list of paths")
     if split is not None and source.origin.kind != "voc":
         raise voc.no_splits(split, name)
+    if source.origin.kind in ("folder", "tar", "zip"):
+        source = datasets.without_voc_masks(source, passed_over)
 
     lines = passed_over.lines()
     if not source.keys:
         raise files.refusal(name, "; ".join(["no images found", *lines]))
     _check_keys(name, source.keys)
-    for line in lines if warn else ():
+    for line in lines:
         logging.getLogger(__name__).warning(f"{files.redact(name)}: {line}")
     return replace(source, passed_over=lines)
 
@@ -150,23 +148,25 @@ def _list_paths(
     if all(origin.url(key) == files.join(origin.root, key) for key in keys):  # all are relative
         return list_archives(origin.root, list(map(posixpath.normpath, keys)), passed_over, known)
     urls = [files.normalize(origin.url(key)) for key in keys]
-    first, last = min(urls).split("/")[:-1], max(urls).split("/")[:-1]  # all share what these do
-    shared = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
-    root = "/".join(part for part, _ in shared)
+    root = urls[0]
+    while root and not all(url.startswith(f"{root}/") for url in urls):
+        root, _, _ = root.rpartition("/")
     if not root or root.endswith("/"):  # they share no folder, or not even a host
         return list_archives(origin.root, urls, passed_over, known)
-    return list_archives(root, [url[len(root) + 1 :] for url in urls], passed_over, known)
+    names = [url.removeprefix(f"{root}/") for url in urls]
+    return list_archives(root, names, passed_over, known)
 
 
 def _check_keys(name: str, keys: list[str]) -> None:
     """Refuse keys that a store could not keep, or could not tell apart."""
     for key in keys:
         if len(key) > _LONGEST_KEY:
-            raise files.refusal(name, f"a name has {len(key):,} characters, and is no file's")
+            raise files.refusal(name, f"a name has {len(key):,} characters, too many for a file")
         if "\0" in key:
             raise files.refusal(name, f"the name {key!a} holds a NUL character")
         if not key.isascii() and _SURROGATE.search(key):
             raise files.refusal(name, f"the name {key!a} is not UTF-8; rename that file")
     files.refuse_credentials(keys)
     if len(set(keys)) < len(keys):
-        raise files.refusal(name, f"lists {Counter(keys).most_common(1)[0][0]!r} more than once")
+        [(repeated, _)] = Counter(keys).most_common(1)
+        raise files.refusal(name, f"lists {repeated!r} more than once")

@@ -1,5 +1,7 @@
 """What the indexes of tar, zip and Parquet files have in common."""
 
+from __future__ import annotations
+
 import errno
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from regionmill.storage.sources.classes import Classes
 
 LARGEST_FILE = 2**30
 
-# Two numbers that place an image in its archive. Each kind of archive gives them its own meaning.
+# An image's place: its offset and length in a tar or a zip, or its row group and row in Parquet.
 Span = tuple[int, int]
 
 
@@ -20,6 +22,11 @@ class Members(NamedTuple):
     spans: np.ndarray  # int64 (n, 2)
     sizes: np.ndarray  # int64 (n,): bytes, or -1 if unknown
     classes: Classes
+
+    @classmethod
+    def of(cls, keys: list[str], spans: list[Span], sizes: list[int], classes: Classes) -> Members:
+        span_array = np.array(spans, np.int64).reshape(-1, 2)
+        return cls(keys, span_array, np.array(sizes, np.int64), classes)
 
 
 def too_large() -> OSError:

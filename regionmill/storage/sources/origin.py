@@ -5,62 +5,33 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-import zlib
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from regionmill.storage import files
 from regionmill.storage.sources import members, parquet, zips
 from regionmill.storage.sources.members import LARGEST_FILE, Span
+from regionmill.storage.sources.stats import FileStats, stat_archives
 from regionmill.storage.threads import map_ahead
 
-STRETCH_BYTES = 4 << 20  # of a tar or a zip, in one request
+STRETCH_BYTES = 4 << 20  # what one thread reads at a time
+_FILES_PER_BATCH = 8
 _LOCAL_THREADS, _REMOTE_THREADS = 4, 8
 _PARQUET_ROWS_AHEAD = 32
 _ARCHIVE_END = {kind: re.compile(rf"\.{kind}(?=/)", re.I) for kind in ("tar", "zip", "parquet")}
 
 SpanLike: TypeAlias = "Sequence[int] | np.ndarray | None"
-Spans: TypeAlias = "Sequence[SpanLike] | np.ndarray | None"
-
-
-@dataclass(frozen=True, eq=False)
-class FileStats:
-    """What the file system tells of each image, so that a change shows without reading it.
-
-    An image is unchanged if its version is the same and not 0, and its sizes do not differ. It has
-    changed if two known sizes differ. Anything else takes a checksum to decide.
-
-    Attributes
-    ----------
-    sizes : ndarray of int64, shape (n,)
-        Bytes, or `UNKNOWN`, or `MISSING` for an image that is listed and does not exist.
-    versions : ndarray of int64, shape (n,)
-        A number that changes with the time or ETag of the file, or of its archive; 0 if unknown.
-    """
-
-    UNKNOWN: ClassVar[int] = -1
-    MISSING: ClassVar[int] = -2
-
-    sizes: np.ndarray
-    versions: np.ndarray
-
-    @classmethod
-    def of(cls, infos: Iterable[files.FileInfo | None]) -> FileStats:
-        pairs = (info or (cls.MISSING, 0) for info in infos)
-        sizes, versions = np.fromiter(pairs, np.dtype((np.int64, 2))).T
-        return cls(sizes.copy(), versions.copy())
-
-    def __getitem__(self, part: slice | np.ndarray) -> FileStats:
-        return FileStats(self.sizes[part].copy(), self.versions[part].copy())
+Spans: TypeAlias = "Sequence[SpanLike] | np.ndarray"
+Content: TypeAlias = bytes | OSError  # an image's bytes, or why they cannot be read
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where the images of a source lie. With a key, and a span in an archive, it finds their bytes.
+    """Where the images of a source lie. It finds an image's bytes by its key, and by its span.
 
     Attributes
     ----------
@@ -99,8 +70,9 @@ class Origin:
         if self.kind == "voc" and files.is_folder(f"{url}/JPEGImages"):
             url = f"{url}/JPEGImages"
         elif self.packed or self.kind == "list":
-            names_the_file = files.can_list(url) or files.extension(url)
-            if names_the_file and files.is_file(url):
+            # A web server may answer for a folder as for a file, so there the name decides.
+            may_be_a_file = files.can_list(url) or files.extension(url)
+            if may_be_a_file and files.is_file(url):
                 url = posixpath.dirname(url)
         return replace(self, root=url)
 
@@ -128,7 +100,7 @@ class Origin:
         """Look up the present sizes and versions of some images, without reading any."""
         if self.packed:
             archives = list(dict.fromkeys(map(self.url, keys)))
-            infos = dict(zip(archives, map(member_info, files.stat_many(archives)), strict=True))
+            infos = dict(zip(archives, stat_archives(archives), strict=True))
             return FileStats.of(infos[self.url(key)] for key in keys)
         stats = FileStats.of(files.stat_many(self.url(key) + self.suffixes[0] for key in keys))
         for suffix in self.suffixes[1:]:
@@ -154,20 +126,20 @@ class Origin:
                 with suppress(FileNotFoundError):
                     return _read_file(url + suffix, most)
             return _read_file(url + self.suffixes[-1], most)
-        first, second = _as_span(span)
         if self.kind == "parquet":
             with parquet.borrowed_reader() as reader:
-                return reader.read(url, (first, second))[:most]
+                return reader.read(url, _as_span(span))[:most]
+        offset, length = _as_span(span)
         if self.kind == "tar" and most:
-            second = min(second, most)
-        [content] = self._read_stretch(url, [(first, second)])
+            length = min(length, most)
+        [content] = self._read_stretch(url, [(offset, length)])
         if isinstance(content, OSError):
             raise content
         return content[:most]
 
     def read_many(
-        self, keys: Sequence[str], spans: Spans = None
-    ) -> Generator[bytes | OSError, None, None]:
+        self, keys: Sequence[str], spans: Spans | None = None
+    ) -> Generator[Content, None, None]:
         """Yield each image's bytes, or the reason why it cannot be read, reading ahead in threads.
 
         Neighbours in an archive are read together, so keep each of the `stretches` in its order.
@@ -177,27 +149,18 @@ class Origin:
         TransientError
             If the storage keeps failing.
         """
-        places: Any = [None] * len(keys) if spans is None else spans
-        if self.kind == "parquet":
-            yield from self._read_rows(keys, places)
+        if len(keys) == 0:
             return
+        if not self.packed:
+            yield from self._read_files(keys)
+            return
+        assert spans is not None
+        if self.kind == "parquet":
+            yield from self._read_rows(keys, spans)
+        else:
+            yield from self._read_members(keys, spans)
 
-        def read_stretch(stretch: range) -> list[bytes | OSError]:
-            key, span = keys[stretch[0]], places[stretch[0]]
-            try:
-                if len(stretch) == 1:
-                    return [self.read(key, span)]
-                return self._read_stretch(self.url(key), [_as_span(places[i]) for i in stretch])
-            except OSError as error:
-                return [error] * len(stretch)
-
-        is_local = len(keys) == 0 or files.is_local(self.url(keys[0]))
-        threads = _LOCAL_THREADS if is_local else _REMOTE_THREADS
-        with closing(map_ahead(read_stretch, self.stretches(keys, spans), threads)) as results:
-            for contents in results:
-                yield from contents
-
-    def stretches(self, keys: Sequence[str], spans: Spans = None) -> list[range]:
+    def stretches(self, keys: Sequence[str], spans: Spans | None = None) -> list[range]:
         """Split the images into the runs that are read together, as ranges of indices.
 
         A run is one file, a few megabytes of a tar or a zip, or a row group of a Parquet file.
@@ -207,56 +170,98 @@ class Origin:
         starts: list[int] = []
         archive, first, previous = "", (0, 0), (0, 0)
         for index, (key, span) in enumerate(zip(keys, map(_as_span, spans), strict=True)):
-            if self.kind == "parquet":
-                is_near = span[0] == first[0]
-            else:
-                is_near = span[0] + span[1] - first[0] <= STRETCH_BYTES
             url = self.url(key)
-            if not (url == archive and is_near and span >= previous):
+            if url != archive or span < previous or not self._are_near(first, span):
                 starts.append(index)
                 archive, first = url, span
             previous = span
-        return list(map(range, starts, [*starts[1:], len(keys)]))
+        stops = [*starts[1:], len(keys)]
+        return list(map(range, starts, stops))
 
-    def _read_rows(
-        self, keys: Sequence[str], spans: Sequence[SpanLike]
-    ) -> Generator[bytes | OSError, None, None]:
+    def _are_near(self, first: Span, last: Span) -> bool:
+        """Whether two images of one archive, and all between them, can be read together."""
+        if self.kind == "parquet":
+            (first_group, _), (last_group, _) = first, last
+            return first_group == last_group
+        (start, _), (offset, length) = first, last
+        return offset + length - start <= STRETCH_BYTES
+
+    def _read_files(self, keys: Sequence[str]) -> Generator[Content, None, None]:
+        """Read loose files. Local ones go in batches: a thread's turn costs more than a read."""
+        is_local = files.is_local(self.url(keys[0]))
+        step = _FILES_PER_BATCH if is_local else 1
+        batches = [keys[start : start + step] for start in range(0, len(keys), step)]
+
+        def read_some(batch: Sequence[str]) -> list[Content]:
+            """Stop after a few megabytes, so that large files do not pile up in memory."""
+            contents: list[Content] = []
+            held = 0
+            for key in batch:
+                content = _or_error(self.read, key)
+                contents.append(content)
+                held += len(content) if isinstance(content, bytes) else 0
+                if held >= STRETCH_BYTES:
+                    break
+            return contents
+
+        with closing(map_ahead(read_some, batches, self._threads(keys))) as results:
+            for batch, contents in zip(batches, results, strict=True):
+                yield from contents
+                for key in batch[len(contents) :]:
+                    yield _or_error(self.read, key)
+
+    def _read_members(self, keys: Sequence[str], spans: Spans) -> Generator[Content, None, None]:
+        """Read from tars or zips, a stretch to a request."""
+
+        def read_stretch(stretch: range) -> list[Content]:
+            url = self.url(keys[stretch.start])
+            try:
+                return self._read_stretch(url, [_as_span(spans[index]) for index in stretch])
+            except OSError as error:
+                return [error] * len(stretch)
+
+        stretches = self.stretches(keys, spans)
+        with closing(map_ahead(read_stretch, stretches, self._threads(keys))) as results:
+            for contents in results:
+                yield from contents
+
+    def _read_rows(self, keys: Sequence[str], spans: Spans) -> Generator[Content, None, None]:
         """Read Parquet ahead in one thread, since each of several would decode the same pages."""
         with parquet.borrowed_reader() as reader:
 
-            def read_row(index: int) -> bytes | OSError:
-                try:
-                    return reader.read(self.url(keys[index]), _as_span(spans[index]))
-                except OSError as error:
-                    return error
+            def read_row(index: int) -> Content:
+                return _or_error(reader.read, self.url(keys[index]), _as_span(spans[index]))
 
             yield from map_ahead(read_row, range(len(keys)), 1, _PARQUET_ROWS_AHEAD)
 
-    def _read_stretch(self, url: str, spans: list[Span]) -> list[bytes | OSError]:
+    def _threads(self, keys: Sequence[str]) -> int:
+        return _LOCAL_THREADS if files.is_local(self.url(keys[0])) else _REMOTE_THREADS
+
+    def _read_stretch(self, url: str, spans: list[Span]) -> list[Content]:
         """Read neighbours in a tar or a zip with one request."""
         room = zips.HEADER_ROOM if self.kind == "zip" else 0
-        start, stop = spans[0][0], sum(spans[-1]) + room
+        (start, _), (last_offset, last_length) = spans[0], spans[-1]
+        stop = last_offset + last_length + room
         if stop - start >= LARGEST_FILE:
             raise members.too_large()
         data = files.read(url, start, stop)
-        contents: list[bytes | OSError] = []
+        contents: list[Content] = []
         for offset, length in spans:
             record = data[offset - start : offset - start + length + room]
-            try:
-                if len(record) < length:
-                    raise members.cut_short(url)
-                contents.append(zips.unpack(url, (offset, length), record) if room else record)
-            except OSError as error:
-                contents.append(error)
+            if len(record) < length:
+                contents.append(members.cut_short(url))
+            elif self.kind == "zip":
+                contents.append(_or_error(zips.unpack, url, (offset, length), record))
+            else:
+                contents.append(record)
         return contents
 
 
-def member_info(archive: files.FileInfo | None) -> files.FileInfo | None:
-    """Return what an archive's size and version tell of each image in it."""
-    if archive is None:
-        return None
-    version = archive.version and archive.version ^ zlib.crc32(str(archive.size).encode())
-    return files.FileInfo(FileStats.UNKNOWN, version)
+def _or_error(read: Callable[..., bytes], *arguments: Any) -> Content:
+    try:
+        return read(*arguments)
+    except OSError as error:
+        return error
 
 
 def _as_span(span: SpanLike) -> Span:
@@ -265,6 +270,7 @@ def _as_span(span: SpanLike) -> Span:
 
 
 def _read_file(url: str, most: int | None) -> bytes:
-    if most is None and os.path.isfile(url) and os.path.getsize(url) >= LARGEST_FILE:
+    is_whole_and_local = most is None and files.is_local(url)
+    if is_whole_and_local and files.retry(lambda: os.path.getsize(url), url) >= LARGEST_FILE:
         raise members.too_large()
     return files.read(url, None, most)

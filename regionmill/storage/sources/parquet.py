@@ -16,6 +16,7 @@ from regionmill.storage import files
 from regionmill.storage.sources.classes import Classes
 from regionmill.storage.sources.members import Members, Span
 from regionmill.storage.sources.passed_over import PassedOver
+from regionmill.storage.sources.stats import FileStats
 
 # The usual names of the columns, in the order of preference.
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "photo", "pixel_values", "webp", "png", "bytes")
@@ -41,21 +42,23 @@ def index(url: str, name: str, passed_over: PassedOver) -> Members:
     """
     with _naming_damage(url):
         file = _open(url)
-        column, *others = _image_columns(url, file.schema_arrow) or [""]
-        groups = range(file.num_row_groups if column else 0)
-        spans = [(g, row) for g in groups for row in range(file.metadata.row_group(g).num_rows)]
-        names = _row_names(file, column) if spans else []
-        classes = _classes(file) if spans else Classes.of([])
-    if not column:
-        passed_over.add(name, "a Parquet file without a column of images as bytes")
+        columns = _image_columns(url, file.schema_arrow)
+        if not columns:
+            passed_over.add(name, "a Parquet file without a column of images as bytes")
+        if not columns or file.metadata.num_rows == 0:
+            return Members.of([], [], [], Classes.unlabelled(0))
+        column, *others = columns
+        keys = [f"{name}/{row_name}" for row_name in _row_names(file, column)]
+        classes = _classes(file)
     for other in others:
         passed_over.add(name, f"only its column {other!r}, since the images are in {column!r}")
-    for field in file.schema_arrow if column else ():
+    for field in file.schema_arrow:
         if "list" in str(field.type) and "binary" in str(field.type):
             passed_over.add(name, f"only its column {field.name!r}, which holds lists of images")
-    keys = [f"{name}/{row_name}" for row_name in names]
-    sizes = np.full(len(keys), -1, np.int64)
-    return Members(keys, np.array(spans, np.int64).reshape(-1, 2), sizes, classes)
+    spans = []
+    for group in range(file.num_row_groups):
+        spans += [(group, row) for row in range(file.metadata.row_group(group).num_rows)]
+    return Members.of(keys, spans, [FileStats.UNKNOWN] * len(keys), classes)
 
 
 class Reader:
@@ -65,28 +68,32 @@ class Reader:
         self.checked_url = ""  # the file that is known not to have changed since it was opened
         self._identity: tuple[int, str, files.FileInfo] | None = None
         self._file: Any = None
-        self._next: Span | None = None  # of the row that `_rows` yields next
         self._rows: Iterator[Any] = iter(())
+        self._group: int | None = None  # the row group that `_rows` is in
+        self._next_row = 0
 
     def read(self, url: str, span: Span) -> bytes:
         group, row = span
-        place, self._next = self._next, None  # after a failure, start afresh
         with _naming_damage(url):
             if url != self.checked_url:
-                identity = os.getpid(), url, files.stat(url)
-                if identity != self._identity:
-                    self._file, self._identity, place = _open(url), identity, None
-                self.checked_url = url
-            if place is None or place[0] != group or place[1] > row:
-                self._rows, place = _rows_of(url, self._file, group), (group, 0)
-            value = next(islice(self._rows, row - place[1], None))
+                self._reopen_if_changed(url)
+            if group != self._group or row < self._next_row:
+                self._rows, self._next_row = _rows_of(url, self._file, group), 0
+            self._group = None  # after a failure, start afresh
+            value = next(islice(self._rows, row - self._next_row, None))
         if row + 1 < self._file.metadata.row_group(group).num_rows:
-            self._next = group, row + 1
+            self._group, self._next_row = group, row + 1
         else:
             self._rows = iter(())  # frees the group's pages
         if not value.is_valid:
             raise OSError(errno.EIO, "its row holds no image bytes")
         return bytes(value.as_py())
+
+    def _reopen_if_changed(self, url: str) -> None:
+        identity = os.getpid(), url, files.stat(url)  # a forked process needs a file of its own
+        if identity != self._identity:
+            self._file, self._identity, self._group = _open(url), identity, None
+        self.checked_url = url
 
 
 _idle_readers: list[Reader] = []
@@ -112,7 +119,8 @@ def _open(url: str) -> Any:
     except ImportError:
         cause = "reading Parquet needs `pip install 'regionmill[parquet]'`"
         raise files.refusal(url, cause) from None
-    file = OSFile(url) if files.is_local(url) else files.RangeReader(url)  # spares a copy of pages
+    # Arrow's own kind of file spares a copy of each page.
+    file = OSFile(url) if files.is_local(url) else files.RangeReader(url)
     return parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
 
 
@@ -128,7 +136,7 @@ def _naming_damage(url: str) -> Iterator[None]:
 
 
 def _image_columns(url: str, schema: Any) -> list[str]:
-    """Return the columns of bytes, the images' first. Hugging Face nests them: `image.bytes`."""
+    """Return the columns of bytes, that of the images first. Hugging Face's is `image.bytes`."""
     found = {}
     for field in schema:
         for leaf in field.flatten():
@@ -187,22 +195,28 @@ def _text(value: Any) -> str:
 
 
 def _classes(file: Any) -> Classes:
-    """Return the rows' labels, with the names that Hugging Face keeps in the file's metadata."""
+    """Return the rows' labels, with their names if Hugging Face stored any."""
     schema = file.schema_arrow
-    names_by_column = {}
-    with suppress(LookupError, TypeError, ValueError, AttributeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        for column, feature in features.items():
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
-                names_by_column[column] = [str(name) for name in feature["names"]]
+    class_names = _hugging_face_class_names(schema)
     plain = {field.name.lower(): field.name for field in schema if not field.type.num_fields}
-    candidates = [*_LABEL_COLUMNS, *map(str.lower, names_by_column)]
+    candidates = [*_LABEL_COLUMNS, *map(str.lower, class_names)]
     column = next((plain[name] for name in candidates if name in plain), None)
     if column is None:
-        return Classes.of([None] * file.metadata.num_rows)
+        return Classes.unlabelled(file.metadata.num_rows)
     labels = [None if label == -1 else label for label in _column(file, column)]
-    names = names_by_column.get(column, [])
+    names = class_names.get(column, [])
     if names and set(labels) <= {None, *range(len(names))}:
         indices = [-1 if label is None else label for label in labels]
         return Classes(names, np.array(indices, np.int32))
     return Classes.of(_text(label) or None for label in labels)
+
+
+def _hugging_face_class_names(schema: Any) -> dict[str, list[str]]:
+    """Return the class names of each column that has them in the file's metadata."""
+    found = {}
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for column, feature in features.items():
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+                found[column] = [str(name) for name in feature["names"]]
+    return found

@@ -3,8 +3,10 @@
 import re
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 
+from regionmill.errors import RegionmillError
 from regionmill.storage import files, images
 
 ARCHIVE_KINDS = {".tar": "tar", ".zip": "zip", ".parquet": "parquet"}
@@ -20,6 +22,8 @@ _OTHER_IMAGES = frozenset(
     | {".apng", ".dds", ".dib", ".eps", ".exr", ".hdr", ".ico", ".jpf", ".jpx", ".jxl", ".jxr"}
     | {".pcx", ".pfm", ".psd", ".qoi", ".sgi", ".svg", ".tga", ".xcf"}
 )
+_HIDDEN = "hidden by a leading dot"
+_MAX_HIDDEN_FILES = 10_000  # to look through for an image
 _ANNOTATION = re.compile(
     r"(?<![a-z])(?:seg|segmentation|mask|label|depth|normal|inst|instance|semantic|panoptic|ann"
     r"|annot|annotation|matte|gt|target)(?:s|_?map|_?mask)?(?![a-z])",
@@ -28,7 +32,7 @@ _ANNOTATION = re.compile(
 
 
 def names_an_annotation(field: str) -> bool:
-    """Whether a sample's field, or a table's heading, says that its pictures are no photos."""
+    """Whether a sample's field, or a table's heading, names masks, depth maps or the like."""
     return _ANNOTATION.search(field) is not None
 
 
@@ -45,20 +49,25 @@ class PassedOver:
             self._counts[reason] += count
             self._examples[reason] = min(name, self._examples.get(reason, name))
 
+    def scan(self, root: str) -> Iterator[tuple[str, files.FileInfo | None]]:
+        """Yield the images and archives to read under a folder, as `files.scan` gives them."""
+        for name, info in files.scan(root):
+            if name.endswith("/"):
+                if _may_hold_images(files.join(root, name.rstrip("/"))):
+                    self.add(name, _HIDDEN)
+            elif self.admits(name):
+                yield name, info
+
     def admits(self, name: str, prefix: str = "") -> bool:
         """Whether a relative path is an image or an archive to read.
 
         If it only looks like one, it is counted, under its name with the `prefix`.
         """
         extension = files.extension(name)
-        reason = _why_unreadable(extension)
-        if not (reason or extension in images.EXTENSIONS or extension in ARCHIVE_KINDS):
+        if not _is_of_interest(extension):
             return False
-        if files.is_hidden(name):
-            if not files.is_junk(name):
-                self.add(prefix + name, "hidden by a leading dot")
-            return False
-        if reason:
+        reason = _HIDDEN if files.is_hidden(name) else _why_unreadable(extension)
+        if reason and not files.is_junk(name):
             self.add(prefix + name, reason)
         return not reason
 
@@ -70,6 +79,24 @@ class PassedOver:
             others = f" and {count - 1:,} more" if count > 1 else ""
             lines.append(files.redact(f"passed over {example!r}{others}: {reason}"))
         return tuple(lines)
+
+
+def _may_hold_images(hidden_folder: str) -> bool:
+    """Look through a folder at any depth, but only until something in it is worth a notice."""
+    try:
+        for count, (name, _) in enumerate(files.scan(hidden_folder)):
+            is_unexplored = name.endswith("/") or count >= _MAX_HIDDEN_FILES
+            if is_unexplored or _is_of_interest(files.extension(name)):
+                return True
+    except RegionmillError:  # it cannot be read
+        return True
+    return False
+
+
+def _is_of_interest(extension: str) -> bool:
+    """Whether this is an extension of images or of archives, readable or not."""
+    is_readable = extension in images.EXTENSIONS or extension in ARCHIVE_KINDS
+    return is_readable or bool(_why_unreadable(extension))
 
 
 @cache

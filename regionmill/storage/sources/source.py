@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regionmill.storage.sources.classes import Classes
-from regionmill.storage.sources.origin import FileStats, Origin
+from regionmill.storage.sources.origin import Origin
+from regionmill.storage.sources.stats import FileStats
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,10 @@ class Source:
         """Return a source whose ids are its positions."""
         return cls(origin, keys, np.arange(len(keys), dtype=np.int64), spans)
 
+    def renumbered(self) -> Source:
+        """Return these images with their positions as ids."""
+        return replace(self, ids=np.arange(len(self), dtype=np.int64))
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -58,14 +63,14 @@ class Source:
         chosen = range(len(self))[part] if isinstance(part, slice) else part
         index = np.asarray(chosen, np.int64)
         positions = index.tolist()
-        classes, given_ids = self.classes, self.given_ids
+        given_ids = self.given_ids
         return replace(
             self,
             keys=[self.keys[position] for position in positions],
             ids=self.ids[index],
             spans=None if self.spans is None else self.spans[index],
             stats=None if self.stats is None else self.stats[index],
-            classes=None if classes is None else Classes(classes.names, classes.indices[index]),
+            classes=None if self.classes is None else self.classes.at(index),
             given_ids=None if given_ids is None else [given_ids[i] for i in positions],
         )
 
@@ -86,5 +91,5 @@ class Source:
         return self.origin.read_many(chosen.keys, chosen.spans)
 
 
-# Given the origin of some tars, returns the complete listing that a store made of them earlier.
+# A function that returns a store's earlier listing of the tars at an origin, if it has one.
 Known = Callable[[Origin], Source | None]

@@ -9,8 +9,6 @@ import struct
 import zipfile
 import zlib
 
-import numpy as np
-
 from regionmill.storage import files, images
 from regionmill.storage.sources.classes import Classes
 from regionmill.storage.sources.members import LARGEST_FILE, Members, Span, cut_short, too_large
@@ -38,7 +36,7 @@ def index(url: str, name: str, passed_over: PassedOver) -> Members:
             entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
     except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
         raise files.refusal(url, f"truncated or damaged zip: {error}") from None
-    keys, numbers = [], []
+    keys, spans, sizes = [], [], []
     for entry in entries:
         path = posixpath.normpath(entry.filename.replace("\\", "/")).lstrip("/")
         key = f"{name}/{path}"
@@ -54,9 +52,9 @@ def index(url: str, name: str, passed_over: PassedOver) -> Members:
             raise files.refusal(url, f"{path} has an unusual compression; unpack this archive")
         else:
             keys.append(key)
-            numbers.append((entry.header_offset, entry.compress_size, entry.file_size))
-    table = np.array(numbers, np.int64).reshape(-1, 3)
-    return Members(keys, table[:, :2], table[:, 2], Classes.of([None] * len(keys)))
+            spans.append((entry.header_offset, entry.compress_size))
+            sizes.append(entry.file_size)
+    return Members.of(keys, spans, sizes, Classes.unlabelled(len(keys)))
 
 
 def unpack(url: str, span: Span, record: bytes) -> bytes:
