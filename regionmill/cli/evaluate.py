@@ -33,7 +33,7 @@ def add_scoring(parser: argparse.ArgumentParser, truth_required: bool) -> None:
 
 
 def scoring(args: argparse.Namespace) -> dict[str, Any]:
-    """Those flags as keywords, but for the cluster's."""
+    """Return the flags of `add_scoring` as keywords, but for the cluster's."""
     names = "truth", "split", "skip_difficult", "keep_crowds", "truth_orientation"
     return {name: getattr(args, name) for name in names} | options.given(args)
 

@@ -9,12 +9,18 @@ import argparse
 import io
 import os
 from pathlib import PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regionmill.cli import options
 from regionmill.errors import RegionmillError
 
+if TYPE_CHECKING:
+    import numpy as np
+
+    from regionmill.report.viewing import View
+
 DEFAULT_COUNT, MAX_COUNT = 10, 300
+_DRAWN_SIDE = 1600  # the most that `drawing.overlay` uses
 _SUFFIX = ".proposals.png"
 _MARK = "regionmill show"  # in a picture's Software field
 
@@ -43,14 +49,15 @@ def main(args: argparse.Namespace) -> int:
         )
     target = files.normalize(args.target)
     read = _from_store if args.key is not None or files.is_folder(target) else _from_image
-    url, pixels, proposals = read(args, settings)
+    url, (pixels, proposals) = read(args, settings)
     out = args.out or f"{PurePosixPath(url if args.key is None else args.key).stem}{_SUFFIX}"
     if files.extension(out) != ".png":
         raise files.refusal(out, "the picture is a PNG, so end its name with .png")
     if os.path.realpath(files.normalize(out)) == os.path.realpath(url):
         raise files.refusal(out, "is the image itself; name another file")
     _check_replaceable(files.normalize(out))
-    picture = (drawing.tiles if args.grid else drawing.overlay)(pixels, proposals, boxes=args.boxes)
+    draw = drawing.tiles if args.grid else drawing.overlay
+    picture = draw(pixels, proposals, boxes=args.boxes)
     files.write(files.normalize(out), _marked_png(picture))
     drawn = "objects" if given.get("objects") else "proposals"
     print(f"{files.redact(out)}: the top {len(proposals)} {drawn}")
@@ -67,35 +74,42 @@ def _check_replaceable(url: str) -> None:
             raise files.refusal(url, "was not drawn by this command: remove it, or name another")
 
 
-def _marked_png(picture: Any) -> bytes:
+def _marked_png(picture: "np.ndarray") -> bytes:
     from PIL import Image, PngImagePlugin
 
     fields, file = PngImagePlugin.PngInfo(), io.BytesIO()
     fields.add_text("Software", _MARK)
-    Image.fromarray(picture).save(file, "PNG", pnginfo=fields)
+    Image.fromarray(picture).save(file, "PNG", pnginfo=fields, compress_level=3)
     return file.getvalue()
 
 
-def _from_image(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, Any, Any]:
+def _from_image(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, "View"]:
+    """Propose for an image. Return its URL, and it with its proposals."""
     from regionmill.proposer import propose
-    from regionmill.storage import files, images
+    from regionmill.report.viewing import View, pixels_to_draw
+    from regionmill.storage import files
 
-    pixels = images.as_pixels(args.target, settings.get("orientation", "upright"))
-    return files.normalize(args.target), pixels, propose(pixels, **settings)
+    pixels = pixels_to_draw(args.target, settings.get("orientation", "upright"), _DRAWN_SIDE)
+    # From the file and not from these pixels, so that they are the proposals of `run`.
+    return files.normalize(args.target), View(pixels, propose(args.target, **settings))
 
 
-def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, Any, Any]:
+def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, "View"]:
+    """Read an image of a store. Return its URL, and it with its proposals."""
     from regionmill.regions.filters import FILTERS
     from regionmill.report.viewing import view
     from regionmill.storage.store.reader import Store
+    from regionmill.storage.store.selection import Selection
 
     store = Store(args.target, args.images)
     if args.key is None:
         raise RegionmillError(f"name an image of the store too, such as {store.keys[0]}")
     orientation = settings.pop("orientation", "upright")
-    if unused := sorted(settings.keys() - {"top_k", *FILTERS}):
+    top_k = settings.pop("top_k")
+    unused = sorted(settings.keys() - set(FILTERS))
+    if unused:
         raise RegionmillError(f"--{unused[0].replace('_', '-')} is for an image, not for a store")
     by_position = args.key.isdecimal() and args.key not in store and int(args.key) < len(store)
     image = store.image(int(args.key) if by_position else args.key)
-    pixels, proposals = view(store, image, orientation, **settings)
-    return store.origin.url(image.entry.key), pixels, proposals
+    selection = Selection.of(store, top_k, settings, orientation)
+    return store.origin.url(image.entry.key), view(image, selection, _DRAWN_SIDE)

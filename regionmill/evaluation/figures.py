@@ -62,7 +62,7 @@ class Evaluation(Group):
         Boxes beside masks. Such an object is in the box figures only, and such a result finds no
         mask.
     assumed_upright, assumed_stored : int
-        Photos that are turned by half or mirrored, for whose labels nothing told the frame.
+        Photos that are turned by half or mirrored, whose labels clearly fit only that frame.
 
     Examples
     --------
@@ -89,7 +89,6 @@ class Evaluation(Group):
     assumed_stored: int
 
 
-_UNSURE = "photos turned by half or mirrored, whose labels were taken as"
 # The counts that are worth a line of their own when they are not zero.
 NOTES = {
     "failed_images": "failed images, whose objects count as missed",
@@ -102,6 +101,6 @@ NOTES = {
     "shapeless_skipped": "annotations with neither a mask nor a box, left out",
     "objects_without_masks": "objects with a box only, left out of the mask figures",
     "results_without_masks": "results with a box only, which find no mask",
-    "assumed_upright": f"{_UNSURE} upright (--truth-orientation says which)",
-    "assumed_stored": f"{_UNSURE} stored (--truth-orientation says which)",
+    "assumed_upright": "photos with an EXIF orientation, whose labels fit the upright picture",
+    "assumed_stored": "photos with an EXIF orientation, whose labels fit the stored pixels",
 }

@@ -25,13 +25,14 @@ class Targets(NamedTuple):
 
     @classmethod
     def of(cls, objects: Objects) -> Targets:
-        parts = [objects] if objects.crowds is None else [objects, objects.crowds]
-        boxes = np.concatenate([part.boxes for part in parts])
-        patches = tuple(patch for part in parts for patch in part.patches or ())
+        boxes, patches, has_mask = objects.boxes, objects.patches or (), objects.has_mask
+        if objects.crowds is not None:
+            boxes = np.concatenate([boxes, objects.crowds.boxes])
+            patches += objects.crowds.patches or ()
+            has_mask = np.concatenate([has_mask, objects.crowds.has_mask])
         is_crowd = np.arange(len(boxes)) >= len(objects)
         # An object without a mask is somewhere in its box, so no mask there can be called wrong.
-        has_no_mask = ~np.concatenate([part.has_mask for part in parts])
-        return cls(boxes, patches, {"box": is_crowd, "mask": is_crowd | has_no_mask})
+        return cls(boxes, patches, {"box": is_crowd, "mask": is_crowd | ~has_mask})
 
 
 class Pairs(NamedTuple):
@@ -57,6 +58,9 @@ class Pairs(NamedTuple):
         none = cls(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
         return cls(*(np.concatenate(column) for column in zip(none, *parts, strict=True)))
 
+    def subset(self, chosen: np.ndarray) -> Pairs:
+        return Pairs(self.targets[chosen], self.proposals[chosen], self.ious[chosen])
+
 
 def blocks(count: int, cells_each: int) -> Iterator[slice]:
     """Cut `count` rows or columns of a matrix into blocks that take little memory."""
@@ -65,7 +69,7 @@ def blocks(count: int, cells_each: int) -> Iterator[slice]:
 
 
 def box_pairs(boxes: np.ndarray, targets: Targets) -> Pairs:
-    """The pairs of ranked boxes (n, 4) with an image's targets."""
+    """Pair ranked boxes (n, 4) with an image's targets."""
     parts = []
     for rows in blocks(len(targets.boxes), len(boxes)):
         ious = box_ious(boxes, targets.boxes[rows], targets.crowds["box"][rows])
@@ -74,7 +78,7 @@ def box_pairs(boxes: np.ndarray, targets: Targets) -> Pairs:
 
 
 def proposal_pairs(proposals: Proposals, objects: Objects) -> dict[Kind, Pairs]:
-    """The pairs of each kind that the truth allows. Both are in the same frame."""
+    """Pair proposals with objects in the same frame, by each kind that the truth allows."""
     targets = Targets.of(objects)
     pairs: dict[Kind, Pairs] = {"box": box_pairs(proposals.boxes, targets)}
     if objects.patches is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -30,26 +31,26 @@ class Matches:
 
     @classmethod
     def joined(cls, parts: Sequence[Matches]) -> Matches:
-        ranked = tuple(array for part in parts for array in part.ranked)
+        ranked = tuple(chain.from_iterable(part.ranked for part in parts))
         return cls(sum(part.hits for part in parts), sum(part.misses for part in parts), ranked)
 
     def figures(self, object_count: int) -> Detection:
-        """The figures, for images that hold this many objects."""
+        """Return the figures, for images that hold this many objects."""
         ranked = np.concatenate(self.ranked)
         order = np.lexsort((ranked["image"], -ranked["score"]))
         hits, excused = ranked["hits"][order], ranked["excused"][order]
-        aps = []
-        for step in range(len(IOU_THRESHOLDS)):
+        ap_at = {}
+        for step, iou in enumerate(IOU_THRESHOLDS.round(2).tolist()):
             counted = hits[(excused >> step) & 1 == 0]
-            aps.append(_average_precision(np.flatnonzero((counted >> step) & 1), object_count))
+            ap_at[iou] = _average_precision(np.flatnonzero((counted >> step) & 1), object_count)
         proposal_count = self.hits + self.misses
         return {
             "precision": self.hits / max(proposal_count, 1),
             "recall": self.hits / object_count,
             "f1": 2 * self.hits / (proposal_count + object_count),
-            "ap": float(np.mean(aps)),
-            "ap50": aps[0],
-            "ap75": aps[5],
+            "ap": float(np.mean(list(ap_at.values()))),
+            "ap50": ap_at[0.5],
+            "ap75": ap_at[0.75],
         }
 
 
@@ -77,7 +78,7 @@ def match_image(
     precedence : int (targets,)
         Of two targets that fit a proposal equally, the higher takes it, and then the later.
     """
-    targets, proposals, ious = (column[pairs.ious >= MIN_MATCH] for column in pairs)
+    targets, proposals, ious = pairs.subset(pairs.ious >= MIN_MATCH)
     # Each proposal tries objects before other targets, and those that it fits best first.
     order = np.lexsort((-targets, -precedence[targets], -ious, ~counted[targets], proposals))
     hits, excused = _match(
@@ -92,7 +93,7 @@ def match_image(
 
 
 def _average_precision(hit_ranks: np.ndarray, object_count: int) -> float:
-    """The mean, over `RECALL_STEPS`, of the best precision at that recall or a higher one."""
+    """Average, over `RECALL_STEPS`, the best precision at that recall or a higher one."""
     found = np.arange(1, len(hit_ranks) + 1)
     precisions = np.append(found / (hit_ranks + 1), 0)  # 0 for a recall that is never reached
     best_from_here = np.maximum.accumulate(precisions[::-1])[::-1]

@@ -20,13 +20,12 @@ from regionmill.evaluation.tallies import (
     THRESHOLDS,
     Miss,
     Tally,
-    counted,
 )
 from regionmill.regions.overlap import box_ious, mask_ious
 from regionmill.regions.proposals import Proposals
-from regionmill.storage.truth import Objects
+from regionmill.storage.truth import Label, Objects
 
-__all__ = ["REPORTED", "Tally", "counted", "overlaps", "score", "tally", "tally_pairs"]
+__all__ = ["REPORTED", "Tally", "all_missed", "overlaps", "score", "tally", "tally_pairs"]
 
 _FINITE_BUDGETS = np.array(BUDGETS[:-1])
 _MISSES_AN_IMAGE = 2  # or one crowded picture would fill the list
@@ -41,7 +40,7 @@ def score(examples: Iterable[tuple[Proposals, Objects]]) -> Tally:
 
 
 def overlaps(proposals: Proposals, objects: Objects) -> dict[Kind, np.ndarray]:
-    """The IoUs (objects, proposals) of each kind that the truth allows."""
+    """Return the IoUs (objects, proposals) of each kind that the truth allows."""
     ious: dict[Kind, np.ndarray] = {"box": box_ious(proposals.boxes, objects.boxes)}
     if objects.patches is not None:
         ious["mask"] = mask_ious(proposals, objects.patches, objects.void)
@@ -51,10 +50,18 @@ def overlaps(proposals: Proposals, objects: Objects) -> dict[Kind, np.ndarray]:
 def tally(
     key: str, objects: Objects, ious: Mapping[Kind, np.ndarray], skip_difficult: bool = False
 ) -> Tally:
-    """The recall of ranked proposals, from their IoUs (objects, proposals) of each kind."""
+    """Score the recall of ranked proposals, from their IoUs (objects, proposals) of each kind."""
     pairs = {kind: Pairs.of(matrix) for kind, matrix in ious.items()}
     scores = np.zeros(ious["box"].shape[1])
     return replace(tally_pairs(key, objects, pairs, scores, 0, skip_difficult), matches={})
+
+
+def all_missed(key: str, label: Label, kinds: Iterable[Kind], skip_difficult: bool) -> Tally:
+    """Score an image that has no proposals, in those of `kinds` that its truth allows."""
+    objects = label.load()
+    allowed = [kind for kind in kinds if kind == "box" or objects.patches is not None]
+    pairs = dict.fromkeys(allowed, Pairs.joined([]))
+    return tally_pairs(key, objects, pairs, np.zeros(0), label.rank, skip_difficult)
 
 
 def tally_pairs(
@@ -98,7 +105,7 @@ def tally_pairs(
 
 
 def _best_ious(pairs: Pairs, target_count: int) -> np.ndarray:
-    """Each target's best IoU at each budget: (targets, BUDGETS)."""
+    """Return each target's best IoU at each budget: (targets, BUDGETS)."""
     first_budgets = np.searchsorted(_FINITE_BUDGETS, pairs.proposals, side="right")
     best = np.zeros((target_count, len(BUDGETS)))
     np.maximum.at(best, (pairs.targets, first_budgets), pairs.ious)
@@ -108,7 +115,7 @@ def _best_ious(pairs: Pairs, target_count: int) -> np.ndarray:
 def _group_sums(
     objects: Objects, chosen: np.ndarray, best: np.ndarray
 ) -> dict[tuple[str, str], np.ndarray]:
-    """`Tally.sums` of one kind, for the `chosen` objects, whose best IoUs are `best`."""
+    """Return `Tally.sums` of one kind, for the `chosen` objects, whose best IoUs are `best`."""
     size_names = list(SIZES)
     sizes = np.searchsorted(list(SIZES.values())[:-1], objects.areas[chosen], side="right")
     groups: dict[tuple[str, str], list[int]] = {}
@@ -117,14 +124,15 @@ def _group_sums(
             groups.setdefault(group, []).append(row)
     found = best[:, :, None] >= THRESHOLDS
     rows = np.dstack([found, np.rint(best * IOU_UNIT).astype(np.int64)])
-    totals = {group: rows[members].sum(axis=0) for group, members in groups.items()}
+    reported = rows[:, REPORTED_ROWS]
     return {
-        (by, name): total[REPORTED_ROWS] if by == "class" else total
-        for (by, name), total in totals.items()
+        (by, name): (reported if by == "class" else rows).take(members, axis=0).sum(axis=0)
+        for (by, name), members in groups.items()
     }
 
 
 def _worst(key: str, objects: Objects, chosen: np.ndarray, ious: np.ndarray) -> list[Miss]:
+    """Return the worst missed of the `chosen` objects, whose best IoUs are `ious`."""
     misses = (
         Miss(iou, -float(objects.areas[index]), key, objects.classes[index], index, "stored")
         for index, iou in zip(chosen.tolist(), ious.tolist(), strict=True)

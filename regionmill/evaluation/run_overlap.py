@@ -21,13 +21,19 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, patches: Sequence[Patch], width: int) -> Columns:
-        parts = [np.zeros((0, 4), np.int32)]
+        # A run begins or ends where a pixel differs from the one above it.
+        parts = [np.zeros((3, 0), np.int32)]
         for number, (top, left, pixels) in enumerate(patches):
-            parts.append(_vertical_runs(np.ascontiguousarray(pixels), number, top, left))
-        runs = np.concatenate(parts)
-        runs = runs[np.argsort(runs[:, 0], kind="stable")]
-        starts = np.searchsorted(runs[:, 0], np.arange(width + 1)).astype(np.uint64)
-        return cls(starts, np.ascontiguousarray(runs[:, 1:]), len(patches))
+            differs = np.zeros((pixels.shape[0] + 1, pixels.shape[1]), bool)
+            differs[:-1] = pixels
+            differs[1:] ^= pixels
+            y, x = np.divmod(np.flatnonzero(differs), pixels.shape[1])
+            parts.append(np.array([x + left, y + top, np.full(len(x), number)], np.int32))
+        x, y, numbers = np.concatenate(parts, axis=1)
+        order = np.argsort(x.astype(np.min_scalar_type(width)), kind="stable")  # a radix sort
+        begins, ends = order[0::2], order[1::2]
+        starts = np.searchsorted(x[begins], np.arange(width + 1)).astype(np.uint64)
+        return cls(starts, np.column_stack([numbers[begins], y[begins], y[ends]]), len(patches))
 
 
 class Measured(NamedTuple):
@@ -43,25 +49,6 @@ def measure(masks: Runs, height: int, columns: Columns) -> Measured:
 
 
 @kernel
-def _vertical_runs(pixels: np.ndarray, number: int, top: int, left: int) -> np.ndarray:
-    """Rows of column, `number`, top and bottom, in the image's coordinates."""
-    height, width = pixels.shape
-    runs = np.empty((width * (height // 2 + 1), 4), np.int32)
-    count = 0
-    for x in range(width):
-        start = -1
-        for y in range(height + 1):
-            inside = y < height and pixels[y, x]
-            if inside and start < 0:
-                start = y
-            elif start >= 0 and not inside:
-                runs[count, 0], runs[count, 1] = left + x, number
-                runs[count, 2], runs[count, 3] = top + start, top + y
-                count, start = count + 1, -1
-    return runs[:count].copy()
-
-
-@kernel
 def _measure(
     lengths: np.ndarray,
     starts: np.ndarray,
@@ -70,6 +57,7 @@ def _measure(
     runs: np.ndarray,
     patch_count: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Walk down each mask's runs of 1, and intersect them with the patches' in their column."""
     mask_count = len(starts) - 1
     areas = np.zeros(mask_count, np.int64)
     boxes = np.zeros((mask_count, 4), np.int64)
@@ -88,8 +76,8 @@ def _measure(
                 bottom = min(y + left_over, height)
                 # Unsigned indices spare Numba a check for negative ones.
                 for run in range(column_starts[np.uint64(x)], column_starts[np.uint64(x + 1)]):
-                    overlap = min(bottom, runs[run, 2]) - max(y, runs[run, 1])
-                    common[np.uint32(runs[run, 0])] += max(overlap, 0)
+                    patch, run_top, run_bottom = runs[run, 0], runs[run, 1], runs[run, 2]
+                    common[np.uint32(patch)] += max(min(bottom, run_bottom) - max(y, run_top), 0)
                 x0, y0, x1, y1 = min(x0, x), min(y0, y), x + 1, max(y1, bottom)
                 left_over, y = left_over - (bottom - y), bottom
         if area:

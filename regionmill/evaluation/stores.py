@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from regionmill.evaluation.figures import KINDS
 from regionmill.evaluation.frames import objects_by_frame, over_frames
-from regionmill.evaluation.pairs import Pairs, proposal_pairs
-from regionmill.evaluation.recall import tally_pairs
+from regionmill.evaluation.pairs import proposal_pairs
+from regionmill.evaluation.recall import all_missed, tally_pairs
 from regionmill.evaluation.tallies import Tally, counted
 from regionmill.storage import files
 from regionmill.storage.store.image import Image
@@ -22,9 +20,9 @@ def measure_shard(
     shard: int,
     labels: list[Label | None],
     skip_difficult: bool,
-    selection: Selection | None = None,
+    selection: Selection,
 ) -> Tally:
-    """Score one shard, or the proposals that `selection` takes from it, in the store's frame.
+    """Score the proposals that `selection` takes from one shard.
 
     Raises
     ------
@@ -40,27 +38,18 @@ def measure_shard(
         if image.record.status == Status.PENDING:
             raise files.refusal(store.url, "is unfinished; repeat `regionmill run` to finish it")
         if image.record.ok:
-            orientation = store.settings["orientation"]
-            tallies.append(_measure(image, label, orientation, skip_difficult, selection))
+            tallies.append(_measure(image, label, skip_difficult, selection))
         else:
-            tallies.append(_all_missed(image.entry.key, label, skip_difficult))
+            tallies.append(all_missed(image.entry.key, label, KINDS, skip_difficult))
+            tallies.append(counted(failed_images=1))
     return Tally.sum(tallies)
 
 
-def _measure(
-    image: Image, label: Label, orientation: str, skip_difficult: bool, selection: Selection | None
-) -> Tally:
-    key, exif = image.entry.key, image.record.exif
-    proposals = image.proposals if selection is None else selection(image)
+def _measure(image: Image, label: Label, skip_difficult: bool, selection: Selection) -> Tally:
+    key, exif, proposals = image.entry.key, image.record.exif, selection(image)
+    by_frame = objects_by_frame(label, key, proposals.size, exif, selection.orientation)
     tallies = {}
-    for frame, objects in objects_by_frame(label, key, proposals.size, exif, orientation).items():
+    for frame, objects in by_frame.items():
         pairs, scores = proposal_pairs(proposals, objects), proposals.scores
         tallies[frame] = tally_pairs(key, objects, pairs, scores, label.rank, skip_difficult)
-    return over_frames(tallies, exif, expected=orientation)
-
-
-def _all_missed(key: str, label: Label, skip_difficult: bool) -> Tally:
-    objects = label.load()
-    pairs = dict.fromkeys(KINDS[1:] if objects.patches is None else KINDS, Pairs.joined([]))
-    tally = tally_pairs(key, objects, pairs, np.zeros(0), label.rank, skip_difficult)
-    return tally + counted(failed_images=1)
+    return over_frames(tallies, exif)

@@ -36,7 +36,8 @@ def recall_table(figures: Evaluation) -> str:
             for top, recall in figures[kind].items()
         ]
         lines += _columns([[kind, *METRICS.values()], *rows])
-    if detection := figures["detection"]:
+    detection = figures["detection"]
+    if detection:
         rows = [[kind, *_cells(one, DETECTION_METRICS)] for kind, one in detection.items()]
         lines += _columns([["one to one", *DETECTION_METRICS.values()], *rows])
     for kind in kinds:
@@ -48,24 +49,25 @@ def recall_table(figures: Evaluation) -> str:
         commonest = sorted(classes, key=lambda name: -classes[name]["objects"])[:_MAX_CLASSES]
         shown = {name: group for name, group in classes.items() if name in commonest}
         lines += _by_group(shown, "class", kinds[0], "abo")
-    if (rarer := len(classes) - _MAX_CLASSES) > 0:
+    if len(classes) > _MAX_CLASSES:
+        rarer = len(classes) - _MAX_CLASSES
         lines.append(f"and {rarer:,} rarer classes, which `evaluate --json` lists")
     return "\n".join(lines)
 
 
 def notes(figures: Mapping[str, Any]) -> list[tuple[str, int]]:
-    """What was left out of the figures, counted as missed or assumed, and how many of each."""
+    """Return what was left out of the figures or counted as missed, and how many of each."""
     return [(note, figures[name]) for name, note in NOTES.items() if figures[name]]
 
 
 def _by_group(groups: dict[str, Group], by: str, kind: Kind, metric: str) -> list[str]:
     heads = [f"{kind} {METRICS[metric]} by {by}", "objects", *(f"@{top}" for top in REPORTED)]
-    rows = [
-        [_printable(name), f"{group['objects']:,}"]
-        + [cell for recall in group[kind].values() for cell in _cells(recall, [metric])]
-        for name, group in groups.items()
-        if kind in group
-    ]
+    rows = []
+    for name, group in groups.items():
+        if kind in group:
+            recalls: Iterable[Mapping[str, Any]] = group[kind].values()
+            cells = [f"{recall[metric]:.3f}" for recall in recalls]
+            rows.append([_printable(name), f"{group['objects']:,}", *cells])
     return _columns([heads, *rows])
 
 
@@ -78,5 +80,9 @@ def _printable(name: str) -> str:
 
 
 def _columns(rows: list[list[str]]) -> list[str]:
-    first = max(len(row[0]) for row in rows)
-    return ["", *(f"{row[0]:<{first}}" + "".join(f"{c:>11}" for c in row[1:]) for row in rows)]
+    """Align the rows as lines of a table, after an empty line."""
+    width = max(len(name) for name, *_ in rows)
+    lines = [""]
+    for name, *cells in rows:
+        lines.append(name.ljust(width) + "".join(cell.rjust(11) for cell in cells))
+    return lines

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
-from regionmill.evaluation.figures import NOTES, Evaluation
+from regionmill.evaluation.figures import Evaluation
+from regionmill.evaluation.frames import settled
 from regionmill.evaluation.stores import measure_shard
 from regionmill.evaluation.tallies import Tally, counted
 from regionmill.keywords import with_keywords
@@ -78,8 +78,8 @@ def evaluate(
     Raises
     ------
     RegionmillError
-        If the truth or the results are malformed, it is not certain which images they mean, the
-        store is unfinished, or the split does not apply.
+        If the truth or the results are malformed, it is not certain which images they mean or
+        which way up a photo was labelled, the store is unfinished, or the split does not apply.
 
     Examples
     --------
@@ -89,7 +89,8 @@ def evaluate(
     """
     scoring = Scoring(skip_difficult, top_k, filters, Cluster(workers, scheduler, client))
     url = proposals.url if isinstance(proposals, Store) else files.normalize(proposals)
-    if (given := Filters.of(**filters).filters) and not is_store(url):
+    given = Filters.of(**filters).filters
+    if given and not is_store(url):
         cause = f"is no store, so {next(iter(given))} cannot filter it; only top_k can"
         raise files.refusal(url, cause)
     with shown(progress):
@@ -119,14 +120,11 @@ class Scoring:
         else:
             from regionmill.evaluation.results import measure_results  # a store does without ijson
 
-            total = measure_results(url, truth, self.skip_difficult, self.top_k).settled()
+            total = settled(measure_results(url, truth, self.skip_difficult, self.top_k), truth.url)
         if total.counts["objects"] == 0:
             crowds = total.counts["crowds_skipped"]
             hint = f", only {crowds:,} crowds, which --keep-crowds would count" if crowds else ""
             raise files.refusal(truth.url, f"has no objects in the images that it matches{hint}")
-        for name in ("assumed_upright", "assumed_stored"):
-            if total.counts[name]:
-                logging.getLogger(__name__).warning(f"{NOTES[name]}: {total.counts[name]:,}")
         return total
 
     def measure_store(
@@ -141,7 +139,7 @@ class Scoring:
             store, measure, labels, cluster=self.cluster, description="evaluate", shards=shards
         )
         unmatched = counted(truth_without_images=matching.truth_without_images)
-        return (Tally.sum(tallies) + unmatched).settled()
+        return settled(Tally.sum(tallies) + unmatched, matching.truth.url)
 
 
 def measure_store(
@@ -151,10 +149,10 @@ def measure_store(
     cluster: Cluster,
     shards: Sequence[int] | None = None,
 ) -> Evaluation:
-    """The figures of a run's shards, all of whose proposals count."""
+    """Score all the proposals of a run's shards."""
     return Scoring(skip_difficult, cluster=cluster).measure_store(store, matching, shards).as_dict()
 
 
 def is_store(url: str) -> bool:
-    """Whether there is a store at `url`, rather than results."""
+    """Return whether there is a store at `url`, rather than results."""
     return files.is_file(f"{url}/{ROOT_FILE}")

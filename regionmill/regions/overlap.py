@@ -23,6 +23,7 @@ class Patch(NamedTuple):
 
     @classmethod
     def of(cls, mask: np.ndarray) -> Patch:
+        """Crop a bool (H, W) mask."""
         rows, cols = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
         if len(rows) == 0:
             return cls(0, 0, np.zeros((0, 0), bool))
@@ -39,12 +40,12 @@ class Patch(NamedTuple):
         return int(np.count_nonzero(self.pixels))
 
     def cropped(self, size: tuple[int, int]) -> Patch:
-        """The part that lies in an image of this height and width."""
+        """Return the part that lies in an image of this height and width."""
         pixels = self.pixels[: max(size[0] - self.top, 0), : max(size[1] - self.left, 0)]
         return self._replace(pixels=pixels) if pixels.size else Patch(0, 0, np.zeros((0, 0), bool))
 
     def turned(self, size: tuple[int, int], exif: int) -> Patch:
-        """The patch, once its image of this height and width has had the EXIF turn `exif`."""
+        """Return the patch once its image of this height and width has had the EXIF turn `exif`."""
         transpose, flip_rows, flip_cols = TURNS[exif]
         _, [[left, top, _, _]] = turn_boxes(size, np.array([self.box]), exif)
         pixels = self.pixels.T if transpose else self.pixels
@@ -53,7 +54,7 @@ class Patch(NamedTuple):
 
 
 def superpixel_sums(label_map: LabelMap, patch: Patch) -> np.ndarray:
-    """How many of a mask's pixels lie in each superpixel: int64 (count,)."""
+    """Count a mask's pixels in each superpixel: int64 (count,)."""
     left, top, right, bottom = patch.box
     if bottom > label_map.size[0] or right > label_map.size[1]:
         raise ValueError(f"the mask reaches past the image, whose size is {label_map.size}")
@@ -69,7 +70,7 @@ def mask_ious(
     void: np.ndarray | None = None,
     crowds: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Float (objects, proposals). Void pixels, which no object has, leave the proposals first.
+    """Return the IoUs (objects, proposals), with the void pixels taken out of the proposals.
 
     `crowds` is as for `ious_from_areas`.
     """
@@ -86,7 +87,7 @@ def mask_ious(
 def box_ious(
     proposals: np.ndarray, objects: np.ndarray, crowds: np.ndarray | None = None
 ) -> np.ndarray:
-    """Float (objects, proposals), for half-open boxes x0, y0, x1, y1."""
+    """Return the IoUs (objects, proposals) of half-open boxes x0, y0, x1, y1."""
     px0, py0, px1, py1 = np.asarray(proposals, float).T.copy()
     ox0, oy0, ox1, oy1 = np.asarray(objects, float).T[:, :, None]
     width = np.maximum(np.minimum(px1, ox1) - np.maximum(px0, ox0), 0)
@@ -101,7 +102,7 @@ def ious_from_areas(
     proposal_areas: np.ndarray,
     crowds: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Float (objects, proposals), from the areas that they share and their own.
+    """Return the IoUs (objects, proposals), from the areas that they share and their own.
 
     For an object that the bool array `crowds` marks, it is the share of the proposal that lies
     inside, as in COCOeval.
@@ -116,6 +117,7 @@ def ious_from_areas(
 def _count(
     cells: np.ndarray, rows: np.ndarray, cols: np.ndarray, pixels: np.ndarray, count: int
 ) -> np.ndarray:
+    """Count the set `pixels` by label. Pixel (y, x) lies in the cell (rows[y], cols[x])."""
     sums = np.zeros((4, count), np.int64)  # neighbours add to different rows, so none has to wait
     for y in range(len(rows)):
         labels, inside = cells[rows[y]], pixels[y]
@@ -126,7 +128,7 @@ def _count(
 
 @kernel
 def _totals(bit_columns: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """`members @ sums`. An object touches few superpixels, so their loop goes outside."""
+    """Add up `sums` over each proposal's superpixels. Few are non-zero, so they loop outside."""
     totals = np.zeros(bit_columns.shape[1], np.int32)
     for label in range(len(sums)):
         weight, bit = np.int32(sums[label]), np.uint8(1 << (label & 7))

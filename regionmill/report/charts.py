@@ -25,7 +25,7 @@ class Chart(NamedTuple):
 
 
 def recall_charts(tallies: list[Tally], kind: Kind) -> list[Chart]:
-    """ABO and recall against the number of proposals, then recall against IoU."""
+    """Chart ABO and recall against the number of proposals, then recall against IoU."""
     most = max(tally.counts["proposals"] / tally.counts["images"] for tally in tallies)
     counts = [budget for budget in BUDGETS if isinstance(budget, int)]
     last = next((count for count in counts if count >= max(most, 10)), counts[-1])

@@ -71,7 +71,7 @@ def write_report(
     # This refuses a filter that the store's method cannot support.
     selection = Selection.of(opened, top_k, filters, opened.settings["orientation"])
     statuses = opened.statuses()
-    pictures = Pictures(opened, top_k, filters)
+    pictures = Pictures(opened, selection)
     context = _overview(opened, statuses)
     context["selection"] = ({"top_k": top_k} if top_k else {}) | dict(selection.filters)
     if truth is not None:
@@ -109,14 +109,15 @@ def _overview(store: Store, statuses: np.ndarray) -> dict[str, Any]:
     listed = np.zeros_like(statuses)  # only these shards' causes are read
     listed[failed[:MAX_FAILURES]] = Status.BAD
     defaults = Settings().as_dict()
+    settings = {  # the main ones, and any that are not at their defaults
+        name: value
+        for name, value in store.settings.items()
+        if name in ("method", "top_k", "orientation") or value != defaults.get(name)
+    }
     return {
         "version": __version__,
         "name": _short_names([store.url])[0],
-        "settings": {
-            name: "all" if name == "top_k" and value is None else value
-            for name, value in store.settings.items()
-            if name in ("method", "top_k", "orientation") or value != defaults.get(name)
-        },
+        "settings": settings | {"top_k": settings.get("top_k") or "all"},
         "total": len(store),
         "done": int(np.count_nonzero(statuses == Status.OK)),
         "remaining": int(np.count_nonzero(statuses == Status.PENDING)),
@@ -147,7 +148,7 @@ def _recall(names: list[str], tallies: list[Tally]) -> dict[str, Any]:
 
 
 def _short_names(urls: list[str]) -> list[str]:
-    """The last part of each path, or as many parts as tell them apart."""
+    """Return the last part of each path, or as many parts as tell them apart."""
     parts = [files.redact(url).split("/") for url in urls]
     for count in range(1, max(map(len, parts)) + 1):
         names = ["/".join(path[-count:]) for path in parts]

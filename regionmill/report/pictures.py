@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import cv2
@@ -14,12 +15,11 @@ from regionmill.errors import RegionmillError
 from regionmill.evaluation.recall import overlaps
 from regionmill.evaluation.tallies import Miss
 from regionmill.regions import drawing
-from regionmill.regions.filters import FilterKeywords
-from regionmill.regions.proposals import Proposals
-from regionmill.report.viewing import view
+from regionmill.report.viewing import View, view
 from regionmill.storage.store.reader import Store
-from regionmill.storage.truth import Objects, Truth, match
-from regionmill.storage.truth.labels import other_size
+from regionmill.storage.store.selection import Selection
+from regionmill.storage.truth import Label, Objects, Truth, match
+from regionmill.storage.truth.frames import other_size
 
 GALLERY_IMAGES, GALLERY_PROPOSALS, GALLERY_BYTES = 24, 300, 12_000_000
 _GALLERY_SIDE, _MISS_SIDE = 512, 256
@@ -42,50 +42,60 @@ class GalleryItem(TypedDict):
 
 
 class Pictures:
-    """An image that is gone or has changed is left out, and `first_error` says why."""
+    """Draws a store's images. One that is gone or has changed is left out."""
 
-    def __init__(self, store: Store, top_k: int | None, filters: FilterKeywords) -> None:
-        self.store, self.top_k, self.filters = store, top_k, filters
-        self.first_error = ""
+    def __init__(self, store: Store, selection: Selection) -> None:
+        self.store, self.selection = store, selection
+        self.first_error = ""  # why an image was left out
 
     def gallery(self, finished: np.ndarray) -> list[GalleryItem]:
-        """Images spread evenly over the store, each with the superpixels of its top proposals."""
+        """Draw images spread evenly over the positions `finished`, as many as the page holds."""
         items, room = [], GALLERY_BYTES
         chosen = np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES))
         for position in finished[chosen.astype(int)].tolist():
-            if seen := self._view(position, "upright"):
-                item = _gallery_item(self.store.keys[position], *seen)
-                if (size := len(str(item))) <= room:
-                    items.append(item)
-                    room -= size
+            seen = self._view(position, "upright", _GALLERY_SIDE)
+            if seen is None:
+                continue
+            item = _gallery_item(self.store.keys[position], seen)
+            size = len(str(item))
+            if size <= room:
+                items.append(item)
+                room -= size
         return items
 
-    def misses(self, worst: Iterable[Miss], truth: Truth) -> list[tuple[Miss, str | None]]:
-        """A crop around each object, with its outline and that of its best proposal."""
-        items, indices = [], match(truth, self.store.keys).indices
-        for miss in worst:
-            image = self.store.image(miss.key)
-            label = truth.label(indices[image.entry.position])
-            size, exif = image.record.size, image.record.exif
-            if self.store.settings["orientation"] == "upright":
-                size = other_size(size, exif)
-            objects = label.placements(miss.key, size, exif)[miss.frame]
-            seen = self._view(image.entry.position, miss.frame)
-            picture = seen and _jpeg(_miss_picture(*seen, objects, miss.number))
-            items.append((miss, picture))
-        return items
+    def misses(self, worst: Sequence[Miss], truth: Truth) -> list[tuple[Miss, str | None]]:
+        """Draw a crop around each object, with its outline and that of its best proposal."""
+        indices = match(truth, self.store.keys).indices
+        pictures: dict[Miss, str] = {}
+        for key in dict.fromkeys(miss.key for miss in worst):
+            position = self.store.image(key).entry.position
+            own = [miss for miss in worst if miss.key == key]
+            pictures |= self._misses_of_image(position, truth.label(indices[position]), own)
+        return [(miss, pictures.get(miss)) for miss in worst]
 
-    def _view(self, position: int, orientation: str) -> tuple[np.ndarray, Proposals] | None:
+    def _misses_of_image(self, position: int, label: Label, misses: list[Miss]) -> dict[Miss, str]:
+        key, frame = misses[0].key, misses[0].frame
+        record = self.store.image(position).record
+        is_upright = self.store.settings["orientation"] == "upright"
+        stored_size = other_size(record.size, record.exif) if is_upright else record.size
+        objects = label.placements(key, stored_size, record.exif)[frame]
+        smallest_crop = min(_crop_side(objects.boxes[miss.number]) for miss in misses)
+        seen = self._view(position, frame, round(max(stored_size) * _MISS_SIDE / smallest_crop))
+        if seen is None:
+            return {}
+        return {miss: _jpeg(_miss_picture(seen, objects, miss.number)) for miss in misses}
+
+    def _view(self, position: int, orientation: str, side: int) -> View | None:
         try:
-            image = self.store.image(position)
-            return view(self.store, image, orientation, top_k=self.top_k, **self.filters)
+            selection = replace(self.selection, orientation=orientation)
+            return view(self.store.image(position), selection, side)
         except RegionmillError as error:
             self.first_error = self.first_error or str(error)
             return None
 
 
-def _gallery_item(key: str, pixels: np.ndarray, proposals: Proposals) -> GalleryItem:
-    picture, shown = drawing.fitted(pixels, proposals[:GALLERY_PROPOSALS], _GALLERY_SIDE)
+def _gallery_item(key: str, seen: View) -> GalleryItem:
+    picture, shown = drawing.fitted(seen.pixels, seen.proposals[:GALLERY_PROPOSALS], _GALLERY_SIDE)
     predicted = [None if np.isnan(iou) else round(iou, 2) for iou in shown.predicted_iou.tolist()]
     return {
         "key": key,
@@ -99,25 +109,34 @@ def _gallery_item(key: str, pixels: np.ndarray, proposals: Proposals) -> Gallery
     }
 
 
-def _miss_picture(
-    pixels: np.ndarray, proposals: Proposals, objects: Objects, index: int
-) -> np.ndarray:
+def _crop_side(box: np.ndarray) -> float:
+    """Return the side of the square that shows an object with its surroundings."""
+    x0, y0, x1, y1 = box
+    return max(2 * (x1 - x0), 2 * (y1 - y0), 64)
+
+
+def _miss_picture(seen: View, objects: Objects, index: int) -> np.ndarray:
+    pixels, proposals = seen
+    height, width = proposals.size
     x0, y0, x1, y1 = objects.boxes[index]
-    side = max(2 * (x1 - x0), 2 * (y1 - y0), 64)
+    side = _crop_side(objects.boxes[index])
 
     def window(centre: float, length: int) -> np.ndarray:
-        """Pixel indices of the crop along one axis, all axes at one scale."""
+        """Return the image's pixels that the crop samples along one axis."""
         extent = min(side, length)
         start = min(max(centre - extent / 2, 0), length - extent)
         count = max(round(_MISS_SIDE * extent / min(side, max(proposals.size))), 1)
         return (start + (np.arange(count) + 0.5) * extent / count).astype(int)
 
-    rows, cols = window((y0 + y1) / 2, pixels.shape[0]), window((x0 + x1) / 2, pixels.shape[1])
-    crop = pixels[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1]
+    rows, cols = window((y0 + y1) / 2, height), window((x0 + x1) / 2, width)
+    top, bottom = rows[[0, -1]] * pixels.shape[0] // height  # in the copy that was decoded
+    left, right = cols[[0, -1]] * pixels.shape[1] // width
+    crop = pixels[top : bottom + 1, left : right + 1]
     picture = cv2.resize(crop, (len(cols), len(rows)), interpolation=cv2.INTER_AREA)
 
     def filled(box: np.ndarray) -> np.ndarray:
-        return np.outer((box[1] <= rows) & (rows < box[3]), (box[0] <= cols) & (cols < box[2]))
+        x0, y0, x1, y1 = box
+        return np.outer((y0 <= rows) & (rows < y1), (x0 <= cols) & (cols < x1))
 
     ious = overlaps(proposals, objects.subset(np.arange(len(objects)) == index))
     best = int(ious.get("mask", ious["box"]).argmax())

@@ -1,4 +1,4 @@
-"""COCO's annotation file, and the masks and boxes in its entries."""
+"""COCO's annotation file, and the ids and boxes in its entries."""
 
 from __future__ import annotations
 
@@ -42,13 +42,10 @@ def read_dataset(url: str, *, annotations: bool = True) -> Dataset:
     _refuse_repeats(url, "id", [plain_id(image.id) for image in images])
     _refuse_repeats(url, "file_name", [image.file_name for image in images])
     with naming_bad_fields(url, "a category"):
-        categories = {
-            as_id(entry["id"]): Category(
-                str(entry.get("name") or entry["id"]), is_set(entry, "isthing")
-            )
-            for entry in content.get("categories") or []
-        }
-    return Dataset(images, (content.get("annotations") or []) if annotations else [], categories)
+        listed = content.get("categories") or []
+        categories = {as_id(entry["id"]): _read_category(entry) for entry in listed}
+    entries = content.get("annotations") if annotations else None
+    return Dataset(images, entries or [], categories)
 
 
 def read_image(entry: dict[str, Any]) -> CocoImage:
@@ -64,13 +61,13 @@ def read_image(entry: dict[str, Any]) -> CocoImage:
 
 
 def stated_size(image: dict[str, Any]) -> tuple[int, int] | None:
-    """An image's height and width, which some tools leave out or give as 0 or null."""
+    """Return an image's height and width, which some tools leave out or give as 0 or null."""
     height, width = (int(float(image.get(side) or 0)) for side in ("height", "width"))
     return (height, width) if height > 0 and width > 0 else None
 
 
 def as_id(value: Any) -> Id:
-    """An id with its JSON type kept, because COCOeval tells "7" from 7. 7.0 becomes 7."""
+    """Read an id and keep its JSON type, because COCOeval tells "7" from 7. 7.0 becomes 7."""
     if isinstance(value, int | float) and abs(value) < 2**63 and value == int(value):
         return int(value)
     if isinstance(value, str | int):
@@ -79,32 +76,32 @@ def as_id(value: Any) -> Id:
 
 
 def plain_id(value: Any) -> Id:
-    """An id for looking up, the same whether a tool wrote 7, 7.0 or "7"."""
+    """Return an id for looking up: the same whether a tool wrote 7, 7.0 or "7"."""
     if isinstance(value, str) and value.strip().isdecimal() and len(value) < 100:
         value = int(value)
     return as_id(value)
 
 
 def id_ranks(ids: Sequence[Id]) -> list[int]:
-    """Each id's place when they are sorted, which is the order in which COCOeval takes them."""
+    """Return each id's place when they are sorted, as COCOeval sorts them."""
     in_order = sorted(ids, key=_numbers_first)
     rank_of = {value: rank for rank, value in enumerate(in_order)}
     return [rank_of[value] for value in ids]
 
 
 def is_set(entry: dict[str, Any], flag: str) -> bool:
-    """Whether a flag such as `iscrowd` is true, however it is spelled."""
-    return entry.get(flag) in (1, "1", "true", "True")
+    """Return whether a flag such as `iscrowd` is true, however it is spelled."""
+    return str(entry.get(flag)).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def least_category(categories: Iterable[Id]) -> Id:
-    """A category for class-independent results: COCOeval drops those that the truth lacks."""
+    """Choose a category for class-independent results: COCOeval drops those the truth lacks."""
     return min(categories, key=_numbers_first, default=1)
 
 
 def as_box(bbox: Any) -> tuple[float, float, float, float]:
-    """COCO's x, y, width and height as corners."""
-    x, y, width, height = (float(value) for value in bbox)
+    """Turn COCO's x, y, width and height into corners."""
+    x, y, width, height = map(float, bbox)
     if not (width >= 0 and height >= 0 and abs(x) + abs(y) + width + height < 2**31):
         raise ValueError(f"the bbox {bbox} is not x, y, width, height")
     return x, y, x + width, y + height
@@ -121,6 +118,10 @@ def naming_bad_fields(url: str, entry: str) -> Iterator[None]:
         raise files.refusal(url, f"{entry} is malformed: {error}") from None
 
 
+def _read_category(entry: dict[str, Any]) -> Category:
+    return Category(str(entry.get("name") or entry["id"]), is_set(entry, "isthing"))
+
+
 def _numbers_first(value: Id) -> tuple[bool, Id]:
     return isinstance(value, str), value
 
@@ -132,11 +133,12 @@ def _refuse_repeats(url: str, field: str, values: Sequence[Id]) -> None:
 
 
 def _unless_annotation(entry: dict[str, Any]) -> dict[str, Any] | None:
+    """Drop an annotation as soon as it is parsed, and keep any other JSON object."""
     return None if "image_id" in entry and "file_name" not in entry else entry
 
 
 def _compact(entry: dict[str, Any]) -> dict[str, Any]:
-    """Polygons take a quarter of the memory as arrays, and they are most of a large file."""
+    """Hold polygons, which are most of a large file, as arrays: a quarter of the memory."""
     polygons = entry.get("segmentation")
     if polygons and isinstance(polygons, list) and not isinstance(polygons[0], dict):
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from regionmill.jit import kernel
 from regionmill.regions.overlap import Patch
 from regionmill.storage.images import MAX_PIXELS
 
-Size = tuple[int, int]
+Size = tuple[int, int]  # height and width
+Outline = dict[str, Any] | list[np.ndarray]  # RLE, or polygons that are each x, y, x, y, ...
 
 
 class Runs(NamedTuple):
@@ -22,38 +24,46 @@ class Runs(NamedTuple):
     starts: np.ndarray  # int64 (masks + 1,): where each mask's begin
 
 
-def has_outline(segmentation: Any) -> bool:
-    """Whether this is RLE or has a polygon. For a box, tools write [], [[]] or two corners."""
+def outline(segmentation: Any) -> Outline | None:
+    """Read the field, or return None if it holds no mask: tools write [], [[]] or two corners."""
     if isinstance(segmentation, dict):
-        return len(segmentation.get("counts") or "") > 0
-    return segmentation is not None and len(_polygons(segmentation)) > 0
+        return segmentation if segmentation.get("counts") else None
+    if segmentation is None or len(segmentation) == 0:
+        return None
+    if np.isscalar(segmentation[0]):  # one polygon, without a list around it
+        segmentation = [segmentation]
+    polygons = [np.asarray(polygon, float).ravel() for polygon in segmentation]
+    if all(len(polygon) == 2 for polygon in polygons):  # one polygon, as a list of its corners
+        polygons = [np.concatenate(polygons)]
+    return [polygon for polygon in polygons if len(polygon) >= 6] or None
 
 
-def encloses_area(segmentation: Any) -> bool:
-    """Whether this has a polygon whose corners are not all on one line, however small it is."""
-    if isinstance(segmentation, dict):
+def encloses_area(mask: Outline) -> bool:
+    """Return whether this has a polygon, however small, whose corners are not all on one line."""
+    if isinstance(mask, dict):
         return False
-    corners = (polygon.reshape(-1, 2) for polygon in _polygons(segmentation))
+    corners = (polygon.reshape(-1, 2) for polygon in mask)
     return any(np.linalg.matrix_rank(points - points[0]) == 2 for points in corners)
 
 
-def own_size(segmentation: Any) -> Size | None:
-    """The height and width that RLE states. Polygons state none."""
-    if not isinstance(segmentation, dict):
+def own_size(mask: Outline) -> Size | None:
+    """Return the height and width that RLE states. Polygons state none."""
+    if not isinstance(mask, dict):
         return None
-    height, width = segmentation["size"]
+    height, width = mask["size"]
     return int(height), int(width)
 
 
-def reach(segmentations: Sequence[Any]) -> Size:
-    """A height and width that hold all these polygons, for an image that states no size."""
-    corners = [polygon.reshape(-1, 2) for one in segmentations for polygon in _polygons(one)]
-    width, height = np.concatenate([np.zeros((1, 2)), *corners]).max(axis=0)
+def reach(masks: Sequence[Any]) -> Size:
+    """Return a height and width that hold all the polygons, for an image that states no size."""
+    polygons = chain.from_iterable(mask for mask in masks if isinstance(mask, list))
+    corners = np.concatenate([np.zeros(2), *polygons]).reshape(-1, 2)
+    width, height = corners.max(axis=0)
     return int(height) + 2, int(width) + 2
 
 
-def as_counts(segmentation: Any, size: Size) -> str:
-    """Polygons, plain RLE or compressed RLE, as the text of compressed RLE.
+def as_counts(mask: Outline, size: Size) -> str:
+    """Turn polygons, plain RLE or compressed RLE into the text of compressed RLE.
 
     Raises
     ------
@@ -62,13 +72,14 @@ def as_counts(segmentation: Any, size: Size) -> str:
     """
     height, width = size
     check_size(size)
-    if not isinstance(segmentation, dict):
-        return _from_polygons(_polygons(segmentation), height, width)
-    if (own := own_size(segmentation)) and own != size:
+    if not isinstance(mask, dict):
+        return _from_polygons(mask, height, width)
+    own = own_size(mask)
+    if own is not None and own != size:
         raise ValueError(f"its mask's size is {own[1]}x{own[0]}, its image's {width}x{height}")
-    if isinstance(segmentation["counts"], str):
-        return segmentation["counts"]
-    runs = np.array(segmentation["counts"], np.int64)
+    if isinstance(mask["counts"], str):
+        return mask["counts"]
+    runs = np.array(mask["counts"], np.int64)
     if runs.ndim != 1 or runs.sum() != height * width or runs.min() < 0:
         raise ValueError(f"its RLE does not add up to {width}x{height} pixels")
     return mask_api.frPyObjects({"size": size, "counts": runs}, height, width)["counts"].decode()
@@ -82,7 +93,7 @@ def check_size(size: Size) -> None:
 
 
 def decode(counts: Sequence[str], size: Size) -> Runs:
-    """The runs of masks in compressed RLE. Raises `ValueError` unless each covers the image."""
+    """Decode masks in compressed RLE. Raises `ValueError` unless each covers the image."""
     height, width = size
     text = np.frombuffer("".join(counts).encode("ascii", "replace"), np.uint8)
     stops = np.cumsum([len(one) for one in counts], dtype=np.int64)
@@ -92,20 +103,11 @@ def decode(counts: Sequence[str], size: Size) -> Runs:
     return Runs(lengths, starts)
 
 
-def as_patch(segmentation: Any, size: Size) -> Patch:
-    """One mask, cropped to its box. Raises `ValueError` as `as_counts` does."""
-    runs = decode([as_counts(segmentation, size)], size)
-    return Patch(*_paint(runs.lengths, size[0]))
-
-
-def _polygons(segmentation: Any) -> list[np.ndarray]:
-    """Each polygon of three corners or more, as x, y, x, y, ..."""
-    if len(segmentation) and np.isscalar(segmentation[0]):  # one polygon, without a list around it
-        segmentation = [segmentation]
-    polygons = [np.asarray(polygon, float).ravel() for polygon in segmentation]
-    if len(polygons) >= 3 and all(len(polygon) == 2 for polygon in polygons):  # one, as its corners
-        return [np.concatenate(polygons)]
-    return [polygon for polygon in polygons if len(polygon) >= 6]
+def as_patch(mask: Outline, size: Size) -> Patch:
+    """Return one mask, cropped to its box. Raises `ValueError` as `as_counts` does."""
+    runs = decode([as_counts(mask, size)], size)
+    top, left, columns = _paint(runs.lengths, size[0])
+    return Patch(top, left, np.ascontiguousarray(columns.T))
 
 
 def _from_polygons(polygons: list[np.ndarray], height: int, width: int) -> str:
@@ -152,7 +154,7 @@ def _decode(
 
 @kernel
 def _paint(lengths: np.ndarray, height: int) -> tuple[int, int, np.ndarray]:
-    """The top, left and pixels of one mask's box."""
+    """Return the top and left of one mask's box, and its pixels as columns: (width, height)."""
     ends = np.cumsum(lengths)
     top, bottom, left, right = height, 0, -1, 0
     for run in range(1, len(ends), 2):
@@ -165,12 +167,11 @@ def _paint(lengths: np.ndarray, height: int) -> tuple[int, int, np.ndarray]:
             bottom = height if wraps else max(bottom, last % height + 1)
     if left < 0:
         return 0, 0, np.zeros((0, 0), np.bool_)
-    pixels = np.zeros((bottom - top, right - left), np.bool_)
+    columns = np.zeros((right - left, bottom - top), np.bool_)
+    flat = columns.reshape(-1)
     for run in range(1, len(ends), 2):
         x, y = divmod(ends[run - 1], height)
-        for _ in range(lengths[run]):
-            pixels[y - top, x - left] = True
-            y += 1
-            if y == height:
-                x, y = x + 1, 0
-    return top, left, pixels
+        # A run that wraps makes the box as high as the image, so it goes on in the next column.
+        start = (x - left) * (bottom - top) + y - top
+        flat[start : start + lengths[run]] = True
+    return top, left, columns

@@ -8,7 +8,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from typing import IO, Any, NamedTuple
 
 import ijson
@@ -20,6 +20,7 @@ from regionmill.storage.exports import index
 
 MAX_DEPTH = 64  # of lists and objects in one another; results need five
 _EXPORT_FORMATS = ("coco", "coco-dataset", "sa1b", "run")  # the last is of `run --coco`
+_GROUP_ENTRIES = 200  # that are held as dictionaries at once; more keep the collector busy
 
 
 class NamedImage(NamedTuple):
@@ -28,46 +29,59 @@ class NamedImage(NamedTuple):
     name: str
     exif: int = 1
     orientation: str = "stored"  # the frame of its results
-    store_orientation: str = "stored"  # that of the store that they were exported from
 
 
 ImageReference = coco.Id | NamedImage
 
 
+class _Group(NamedTuple):
+    """Entries of one image that follow one another in a file."""
+
+    image: ImageReference
+    size: coco_masks.Size | None  # if the file is a data set that states it
+    entries: list[coco.Annotation]
+
+
 @dataclass
 class Batch:
-    """Some of one image's entries, field by field.
-
-    An object for each entry would keep Python's garbage collector busy for a quarter of the time.
-    """
+    """Some of one image's entries, field by field. An entry may lack its box or its mask."""
 
     scores: list[float] = field(default_factory=list)
-    boxes: dict[int, tuple[float, float, float, float]] = field(default_factory=dict)  # by entry
-    masks: dict[int, Any] = field(default_factory=dict)  # compressed RLE's text, or as written
-    sizes: set[tuple[int, int]] = field(default_factory=set)  # that the RLEs state
+    boxes: list[tuple[float, float, float, float] | None] = field(default_factory=list)
+    masks: list[str | coco_masks.Outline | None] = field(default_factory=list)  # str: RLE's counts
+    sizes: set[tuple[Any, ...]] = field(default_factory=set)  # that the RLEs state
+    listed_size: coco_masks.Size | None = None  # that a data set's list of images states
 
     def append(self, entry: coco.Annotation) -> None:
         """Add an entry. Raises `ValueError`, among others, if it is malformed."""
-        number, score = len(self.scores), entry.get("score")
+        score = entry.get("score")
         score = float((entry.get("predicted_iou") or 0) if score is None else score)
         if not math.isfinite(score):
             raise ValueError("its score is not a finite number")
-        self.scores.append(score)
-        box = entry.get("bbox")
-        mask: Any = entry.get("segmentation")
-        if box:
-            self.boxes[number] = coco.as_box(box)
-        elif mask is None:
+        box, segmentation = entry.get("bbox"), entry.get("segmentation")
+        if not box and segmentation is None:
             raise ValueError("it has neither a segmentation nor a bbox")
-        if coco_masks.has_outline(mask):
-            if size := coco_masks.own_size(mask):
-                self.sizes.add(size)
-            is_compressed = size is not None and isinstance(mask["counts"], str)
-            self.masks[number] = mask["counts"] if is_compressed else mask
+        mask: str | coco_masks.Outline | None = coco_masks.outline(segmentation)
+        if isinstance(mask, dict):
+            self.sizes.add(tuple(mask["size"]))
+            mask = mask["counts"] if isinstance(mask["counts"], str) else mask
+        self.scores.append(score)
+        self.boxes.append(coco.as_box(box) if box else None)
+        self.masks.append(mask)
+
+    def size(self) -> coco_masks.Size | None:
+        """Return the image's height and width, if anything states them. Raises `ValueError`."""
+        sizes = sorted({(int(height), int(width)) for height, width in self.sizes})
+        if len(sizes) > 1:
+            raise ValueError(f"its masks have both the sizes {sizes[0][::-1]} and {sizes[1][::-1]}")
+        size = sizes[0] if sizes else self.listed_size
+        if size is not None:
+            coco_masks.check_size(size)
+        return size
 
 
 class Results:
-    """A results file or a folder of them. Iterating gives each entry with its image.
+    """A results file, or a folder of them.
 
     Attributes
     ----------
@@ -80,54 +94,51 @@ class Results:
     def __init__(self, url: str) -> None:
         self.url = url
         self.failed: list[str] = []
-        self._files: dict[str, dict[coco.Id, NamedImage] | None] = {}
-        indexes = self._list_folder() if files.is_folder(url) else self._list_file()
-        self.indexed: list[NamedImage] | None = None
-        if all(by_id is not None for by_id in indexes):
-            self.indexed = [image for by_id in indexes if by_id for image in by_id.values()]
+        self._indexed: list[NamedImage] = []
+        # Each file's images by id, if it is an export.
+        self._indexes = self._list_folder() if files.is_folder(url) else {url: self._index(url)}
+        self.indexed = None if None in self._indexes.values() else self._indexed
 
-    def __iter__(self) -> Iterator[tuple[ImageReference, coco.Annotation]]:
-        for url, by_id in self._files.items():
-            name = url.removeprefix(f"{self.url}/") if url != self.url else posixpath.basename(url)
-            with coco.naming_bad_fields(url, "a result"):
-                if by_id is None:
-                    yield from _entries(url, name, use_names=True)
-                    continue
-                for image_id, entry in _entries(url, name, use_names=False):
-                    if image_id not in by_id:
-                        raise files.refusal(url, f"its index lacks the image_id {image_id!r}")
-                    yield by_id[image_id], entry  # type: ignore[index]
+    def images(self) -> set[ImageReference]:
+        """Read all the files for the images that they name."""
+        return {group.image for group in self._groups()}
 
     def batches(self, size: int) -> Iterator[tuple[ImageReference, Batch]]:
-        """Read `size` entries at a time, and give each image's among them."""
-        entries = iter(self)
-        while True:
-            by_image: dict[ImageReference, Batch] = defaultdict(Batch)
+        """Read about `size` entries at a time, and yield each image's among them."""
+        by_image: dict[ImageReference, Batch] = defaultdict(Batch)
+        held = 0
+        for image, listed_size, entries in self._groups():
+            batch = by_image[image]
+            batch.listed_size = listed_size
             with coco.naming_bad_fields(self.url, "a result"):
-                for image, entry in islice(entries, size):
-                    by_image[image].append(entry)
-            if not by_image:
-                return
-            yield from by_image.items()
+                for entry in entries:
+                    batch.append(entry)
+            held += len(entries)
+            if held >= size:
+                yield from by_image.items()
+                by_image, held = defaultdict(Batch), 0
+        yield from by_image.items()
 
-    def _list_file(self) -> list[dict[coco.Id, NamedImage] | None]:
-        self._files[self.url] = self._read_index(self.url)
-        return list(self._files.values())
+    def _groups(self) -> Iterator[_Group]:
+        for url, by_id in self._indexes.items():
+            name = posixpath.basename(url) if url == self.url else url.removeprefix(f"{self.url}/")
+            naming = coco.naming_bad_fields(url, "a result")
+            with naming, files.refusing(url), files.open_file(url) as file:
+                yield from _ResultsFile(file, url).groups(name, by_id)
 
-    def _list_folder(self) -> list[dict[coco.Id, NamedImage] | None]:
+    def _list_folder(self) -> dict[str, dict[coco.Id, NamedImage] | None]:
         found = {f"{self.url}/{name}" for name in files.walk(self.url, {".json", ".jsonl"})}
         urls = sorted(url for url in found if files.extension(url) == ".json")
         if not urls:
             raise files.refusal(self.url, "is neither a store nor a folder of JSON results")
-        if (by_id := self._read_index(self.url)) is not None:
-            self._files = dict.fromkeys(urls, by_id)
-            return [by_id]
-        for url in urls:
-            has_index = index.location(url, False) in found
-            self._files[url] = self._read_index(url) if has_index else None
-        return list(self._files.values())
+        of_folder = self._index(self.url)
+        if of_folder is not None:
+            return dict.fromkeys(urls, of_folder)
+        with_index = {url for url in urls if index.location(url, False) in found}
+        return {url: self._index(url) if url in with_index else None for url in urls}
 
-    def _read_index(self, url: str) -> dict[coco.Id, NamedImage] | None:
+    def _index(self, url: str) -> dict[coco.Id, NamedImage] | None:
+        """Return an export's images by id, and note them and those that failed."""
         found = index.read(url)
         if found is None:
             return None
@@ -136,55 +147,73 @@ class Results:
             raise files.refusal(url, cause)
         if not found.finished:
             raise files.refusal(url, "is an unfinished export; repeat the command that wrote it")
+        by_id = {row.image_id: NamedImage(row.key, row.exif, row.orientation) for row in found.rows}
         self.failed += found.failed
-        return {
-            row.image_id: NamedImage(row.key, row.exif, row.orientation, found.store_orientation)
-            for row in found.rows
-        }
+        self._indexed += by_id.values()
+        return by_id
 
 
-def _entries(
-    url: str, name: str, use_names: bool
-) -> Iterator[tuple[ImageReference, coco.Annotation]]:
-    """The entries of a results list, of a whole COCO data set, or of one image's file.
+class _ResultsFile:
+    """An open results list, whole COCO data set, or file of one image's masks."""
 
-    The last two number their images in their own way, so with `use_names` they go by file name.
-    """
-    with files.refusing(url), files.open_file(url) as file:
-        head = file.read(4096)
-        if b"\0" in head:
+    def __init__(self, file: IO[bytes], url: str) -> None:
+        self.file, self.url = file, url
+        self.head = file.read(4096)
+        if b"\0" in self.head:
             raise files.refusal(url, files.NOT_UTF8)
-        start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        self.start = len(codecs.BOM_UTF8) if self.head.startswith(codecs.BOM_UTF8) else 0
+        self.is_list = not self.head[self.start :].lstrip().startswith(b"{")
 
-        def items(prefix: str) -> Iterator[Any]:
-            file.seek(start)
-            return ijson.items(_ShallowJson(file, url), prefix, use_float=True)
+    def groups(self, name: str, by_id: dict[coco.Id, NamedImage] | None) -> Iterator[_Group]:
+        """Yield the entries with their images. `by_id` is the index, if this is an export.
 
+        Without one, all but a results list number their images in their own way, so those go by
+        their file names. `name` is this file's, which SAM's script takes from the image.
+        """
         try:
-            is_list = not head[start:].lstrip().startswith(b"{")
-            own_image: dict[str, Any] = {}
-            if not is_list and b'"image"' in head:
-                own_image = next(items("image"), {})
-            names = {}
-            if use_names and not is_list and not own_image:
-                listed = map(coco.read_image, items("images.item"))
-                names = {coco.plain_id(image.id): NamedImage(image.file_name) for image in listed}
-                if not names:  # SA-1B's form with sorted keys has its image last
-                    own_image = next(items("image"), {})
-            sole_image: ImageReference = NamedImage(sa1b.image_name(name, own_image))
-            if not use_names:
-                sole_image = own_image.get("image_id", "")
-            for entry in items("item" if is_list else "annotations.item"):
-                if own_image or ("image_id" not in entry and "segmentation" in entry):
-                    yield sole_image, sa1b.without_box(entry)
-                    continue
-                image_id = entry["image_id"]
-                if type(image_id) is not int:
-                    image_id = coco.as_id(image_id)
-                yield names.get(coco.plain_id(image_id), image_id) if names else image_id, entry
+            own_image, listed = self._images(is_export=by_id is not None)
+            for entries in self._entries_by_image():
+                image: ImageReference
+                if own_image or sa1b.is_bare_mask(entries[0]):
+                    image_id, size = own_image.get("image_id", ""), coco.stated_size(own_image)
+                    image = NamedImage(sa1b.image_name(name, own_image))
+                    entries = list(map(sa1b.without_box, entries))
+                else:
+                    image_id = coco.as_id(entries[0]["image_id"])
+                    known = listed.get(coco.plain_id(image_id))
+                    image = image_id if known is None else NamedImage(known.file_name)
+                    size = None if known is None else known.size
+                if by_id is not None and image_id not in by_id:
+                    raise files.refusal(self.url, f"its index lacks the image_id {image_id!r}")
+                yield _Group(image if by_id is None else by_id[image_id], size, entries)
         except (ijson.JSONError, UnicodeError) as error:
             cause = str(error).partition("\n")[0]
-            raise files.refusal(url, f"not valid JSON: {cause}") from None
+            raise files.refusal(self.url, f"not valid JSON: {cause}") from None
+
+    def _entries_by_image(self) -> Iterator[list[coco.Annotation]]:
+        """Yield short lists of entries that follow one another and have the same image_id."""
+        entries = self._items("item" if self.is_list else "annotations.item")
+        for _, same_image in groupby(entries, lambda entry: entry.get("image_id")):
+            while some := list(islice(same_image, _GROUP_ENTRIES)):
+                yield some
+
+    def _images(self, is_export: bool) -> tuple[dict[str, Any], dict[coco.Id, coco.CocoImage]]:
+        """Return the one image of a file in SA-1B's form, and a data set's images by id."""
+        if self.is_list:
+            return {}, {}
+        own_image = next(self._items("image"), {}) if b'"image"' in self.head else {}
+        # An export lists its images last, and only its polygons need the sizes from there.
+        if own_image or (is_export and b'"counts"' in self.head):
+            return own_image, {}
+        listed = map(coco.read_image, next(self._items("images"), []))
+        by_id = {coco.plain_id(image.id): image for image in listed}
+        # SA-1B's form with sorted keys has its image last.
+        return ({}, by_id) if by_id else (next(self._items("image"), {}), {})
+
+    def _items(self, prefix: str) -> Iterator[Any]:
+        """Stream the values at a path in the JSON, such as "annotations.item"."""
+        self.file.seek(self.start)
+        return ijson.items(_ShallowJson(self.file, self.url), prefix, use_float=True)
 
 
 class _ShallowJson:
@@ -192,12 +221,14 @@ class _ShallowJson:
 
     def __init__(self, file: IO[bytes], url: str) -> None:
         self.file, self.url = file, url
-        self.state = 0, False, False
+        self.depth, self.in_string, self.escaped = 0, False, False
 
     def read(self, size: int) -> bytes:
         data = self.file.read(size)
-        self.state = _follow_nesting(np.frombuffer(data, np.uint8), *self.state)
-        if self.state[0] > MAX_DEPTH:
+        self.depth, self.in_string, self.escaped = _follow_nesting(
+            np.frombuffer(data, np.uint8), self.depth, self.in_string, self.escaped
+        )
+        if self.depth > MAX_DEPTH:
             raise files.refusal(self.url, f"not results: it is nested over {MAX_DEPTH} levels deep")
         return data
 
@@ -206,7 +237,7 @@ class _ShallowJson:
 def _follow_nesting(
     text: np.ndarray, depth: int, in_string: bool, escaped: bool
 ) -> tuple[int, bool, bool]:
-    """The state after a piece of JSON, or at the place where it gets too deep."""
+    """Return the state after a piece of JSON, or at the place where it gets too deep."""
     for character in text:
         if escaped:
             escaped = False

@@ -16,34 +16,30 @@ class MaskFile(NamedTuple):
     annotations: list[coco.Annotation]
 
 
-def parse(content: Any) -> MaskFile | None:
-    """A file's image and annotations, or None if its content is of another form."""
-    if isinstance(content, list):
-        are_masks = all(isinstance(entry, dict) and "segmentation" in entry for entry in content)
-        is_of_one_image = are_masks and not any("image_id" in entry for entry in content)
-        return MaskFile({}, content) if is_of_one_image else None
-    if not isinstance(content, dict) or not isinstance(content.get("image"), dict):
-        return None
-    if not isinstance(content.get("annotations"), list):
-        return None
-    return MaskFile(content["image"], content["annotations"])
-
-
 def read(url: str) -> MaskFile:
-    """Read one image's file."""
-    found = parse(files.read_json(url))
-    if found is None:
-        raise files.refusal(url, 'not in SA-1B\'s form, which has an "image" and "annotations"')
-    return found
+    """Read one image's file. Raises `RegionmillError` if it is of another form."""
+    content = files.read_json(url)
+    if isinstance(content, list) and all(map(is_bare_mask, content)):
+        return MaskFile({}, content)
+    if isinstance(content, dict):
+        image, annotations = content.get("image"), content.get("annotations")
+        if isinstance(image, dict) and isinstance(annotations, list):
+            return MaskFile(image, annotations)
+    raise files.refusal(url, 'not in SA-1B\'s form, which has an "image" and "annotations"')
+
+
+def is_bare_mask(entry: Any) -> bool:
+    """Return whether an entry is a mask that names no image, as those of SAM's script are."""
+    return isinstance(entry, dict) and "segmentation" in entry and "image_id" not in entry
 
 
 def image_name(path: str, image: dict[str, Any]) -> str:
-    """The name of the image whose masks are in the file at `path`, relative to the folder."""
-    folder, own_name = posixpath.split(path[: -len(".json")])
+    """Name the image whose masks are in the file at `path`, relative to the folder."""
+    folder, own_name = posixpath.split(posixpath.splitext(path)[0])
     stated = str(image.get("file_name") or own_name).replace("\\", "/")
     return posixpath.join(folder, posixpath.basename(stated))
 
 
 def without_box(annotation: coco.Annotation) -> coco.Annotation:
-    """The annotation, left to take its mask's box. SAM states one that is a pixel too small."""
+    """Drop an annotation's box, so that it takes its mask's. SAM's is a pixel too small."""
     return annotation | {"bbox": None} if annotation.get("segmentation") else annotation

@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from collections.abc import Container
-from itertools import takewhile
+from contextlib import suppress
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -16,6 +16,7 @@ from regionmill.storage import files, images
 
 # Older versions of labelme keep arrays in the first, and the pictures in the second.
 MASK_FOLDERS = ("SegmentationObject", "SegmentationObjectPNG")
+_LOOKS_LIKE_A_STEM = re.compile(r"\S*\d\S*")  # one word with a digit
 
 
 class Split(NamedTuple):
@@ -35,14 +36,14 @@ class Xml(NamedTuple):
     counts_from_zero: bool  # whether the file shows that it does; VOC itself counts from 1
 
     def boxes(self, from_zero: bool = False) -> list[tuple[float, float, float, float]]:
-        """Half-open boxes from 0. `from_zero` says what the other files of its set have shown."""
+        """Return half-open boxes from 0. `from_zero` is what its set's other files have shown."""
         first = 0 if from_zero or self.counts_from_zero else 1
         corners = (entry.box for entry in self.objects)
         return [(max(x0 - first, 0), max(y0 - first, 0), x1, y1) for x0, y0, x1, y1 in corners]
 
 
 def is_root(url: str) -> bool:
-    """Whether a folder is a data set in VOC's layout. Labelling tools write only parts of it."""
+    """Return whether a folder has VOC's layout, or the part of it that labelling tools write."""
     if _has(url, "SegmentationObject"):
         return True
     others = "ImageSets", "Annotations", "SegmentationClass", "SegmentationClassPNG"
@@ -50,7 +51,7 @@ def is_root(url: str) -> bool:
 
 
 def has_labels(url: str) -> bool:
-    """Whether a folder has VOC's layout for its labels, wherever its images are."""
+    """Return whether a folder has VOC's layout for its labels, wherever its images are."""
     return is_root(url) or _has(url, "Annotations")
 
 
@@ -76,13 +77,13 @@ def share_split(split: str | None, source: object, truth: object) -> tuple[str |
 
 
 def no_splits(split: str, location: files.Location) -> RegionmillError:
-    """The error for a split that does not apply."""
+    """Return the error for a split that does not apply."""
     cause = f"a split needs a VOC root, and this is none, so {split!r} would choose nothing"
     return files.refusal(os.fspath(location), cause)
 
 
 def read_split(root: str, split: str, present: Container[str]) -> Split:
-    """A split by its name (`val`, `Main/val`) or by the path of its file.
+    """Read a split by its name (`val`, `Main/val`) or by the path of its file.
 
     `present` has the stems that exist, which tells a title or header from an image.
     """
@@ -90,22 +91,29 @@ def read_split(root: str, split: str, present: Container[str]) -> Split:
     places = [f"{sets}/Segmentation/{name}", f"{sets}/Main/{name}", files.resolve(sets, name)]
     url = next(filter(files.is_file, [*places, files.normalize(split)]), None)
     if url is None:
-        known = files.walk(sets, {".txt"}) if files.is_folder(sets) else []
-        names = sorted({posixpath.basename(file)[:-4] for file in known}, key=lambda n: (len(n), n))
-        raise files.refusal(
-            root, f"no split named {split}; it has {', '.join(names[:8]) or 'none'}"
-        )
-    stems = [stem for line in files.read_lines(url) if (stem := _stem_in(line))]
-    top = stems[: min(files.MAX_HEADINGS, len(stems) - 1)]
-    headings = takewhile(lambda s: s not in present and not re.fullmatch(r"\S*\d\S*", s), top)
-    del stems[: len(list(headings))]
+        raise files.refusal(root, f"no split named {split}; it has {_some_splits(sets)}")
+    stems = list(filter(None, map(_stem_in, files.read_lines(url))))
+    for _ in range(min(files.MAX_HEADINGS, len(stems) - 1)):
+        if stems[0] in present or _LOOKS_LIKE_A_STEM.fullmatch(stems[0]):
+            break
+        del stems[0]  # a title or a header
     if not stems:
         raise files.refusal(url, "lists no images")
     return Split(stems, segmented=not url.startswith(f"{sets}/Main/"))
 
 
+def _some_splits(sets: str) -> str:
+    """Name a few splits for a message: the shortest, since the others are those of one class."""
+    paths = files.walk(sets, {".txt"}) if files.is_folder(sets) else []
+    names = sorted({posixpath.splitext(posixpath.basename(path))[0] for path in paths})
+    return ", ".join(sorted(names, key=len)[:8]) or "none"
+
+
 def _stem_in(line: str) -> str:
-    """A class's split file adds 1, 0 or -1 to each stem, and -1 says that the class is absent."""
+    """Return the stem that a line of a split names, or "" for none.
+
+    A class's split file adds 1, 0 or -1 to each stem, and -1 says that the class is absent.
+    """
     stem, *flag = line.rsplit(maxsplit=1)
     if line.startswith("#") or flag == ["-1"]:
         return ""
@@ -146,9 +154,9 @@ def _object(element: ElementTree.Element) -> XmlObject:
 
 def _number(element: ElementTree.Element, path: str, default: str = "") -> float:
     text = (element.findtext(path) or "").strip() or default
-    try:
-        if math.isfinite(number := float(text)):
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"<{path}> should be a number, not {text!r}" if text else f"no <{path}>")
+    if not text:
+        raise ValueError(f"no <{path}>")
+    with suppress(ValueError):
+        if math.isfinite(float(text)):
+            return float(text)
+    raise ValueError(f"<{path}> should be a number, not {text!r}")

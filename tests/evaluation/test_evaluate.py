@@ -16,6 +16,7 @@ from regionmill.evaluation.stores import measure_shard
 from regionmill.regions.bits import pack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
+from regionmill.storage.store.selection import Selection
 from regionmill.storage.truth import open_truth
 from tests.datasets import SIZE, edit_json, put, rle, tight_box, write_coco, write_voc
 from tests.helpers import scene
@@ -127,7 +128,8 @@ def test_sizes_are_cocos(tmp_path):
 def test_the_order_of_the_reduction_changes_nothing(voc, tmp_path):
     store = store_of(tmp_path, PROPOSALS, KEYS, shard_size=1)
     truth = open_truth(voc)
-    a, b, c, d = (measure_shard(store, i, [truth.label(i)], False) for i in range(4))
+    everything = Selection.of(store, None, {}, store.settings["orientation"])
+    a, b, c, d = (measure_shard(store, i, [truth.label(i)], False, everything) for i in range(4))
     left, tree = a + b + c + d, (d + b) + (recall.Tally() + c + a)
     assert (left.as_dict(), left.worst) == (tree.as_dict(), tree.worst)
 

@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 
 import regionmill
 from regionmill.cli import main
+from regionmill.errors import RegionmillError
 from regionmill.regions.bits import pack
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
@@ -44,6 +45,8 @@ def test_quarter_turned_photos_show_the_frame_of_the_rest(tmp_path, drawn, orien
     for export_format, name in (("coco", "out.json"), ("sa1b", "sam")):
         regionmill.export(store, tmp_path / name, export_format, progress=False)
         assert regionmill.evaluate(tmp_path / name, masks) == figures
+    regionmill.export(store, tmp_path / "outlines.json", "coco-dataset", polygons=True)
+    assert regionmill.evaluate(tmp_path / "outlines.json", masks)["mask"]["all"]["abo"] > 0.9
     assert regionmill.evaluate(store, tmp_path / "sam")["mask"]["all"]["abo"] == 1
     for _, pixels, objects in labelled(tmp_path / "images", masks):
         assert np.array_equal(objects.mask(0), pixels[:, :, 0] > 128)
@@ -52,13 +55,12 @@ def test_quarter_turned_photos_show_the_frame_of_the_rest(tmp_path, drawn, orien
 
 @pytest.mark.parametrize("drawn", ["stored", "upright"])
 @pytest.mark.parametrize("orientation", ["stored", "upright"])
-def test_else_the_frame_that_fits_is_taken_and_that_is_said(tmp_path, drawn, orientation, caplog):
+def test_else_the_frame_that_clearly_fits_is_taken(tmp_path, drawn, orientation):
     store = photos(tmp_path, [1, 3], drawn, orientation)
     figures = regionmill.evaluate(store, tmp_path / "masks")
     assert (figures["mask"]["all"]["abo"], figures[f"assumed_{drawn}"]) == (1, 1)
     for _, pixels, objects in labelled(tmp_path / "images", tmp_path / "masks"):
         assert np.array_equal(objects.mask(0), pixels[:, :, 0] > 128)
-    assert "--truth-orientation" in caplog.text
     regionmill.export(store, tmp_path / "out.json", progress=False)
     assert regionmill.evaluate(tmp_path / "out.json", tmp_path / "masks") == figures
 
@@ -73,8 +75,30 @@ def test_the_user_can_name_the_frame(tmp_path, drawn, orientation, caplog):
 
 
 @pytest.mark.parametrize("orientation", ["stored", "upright"])
-def test_labels_that_fit_neither_frame_are_taken_in_the_stores(tmp_path, orientation):
-    store, centred = photos(tmp_path, [3], orientation, orientation), np.zeros(SIZE, np.uint8)
+def test_labels_that_fit_neither_frame_clearly_are_refused(tmp_path, orientation):
+    store, elsewhere = photos(tmp_path, [3], orientation, orientation), np.zeros(SIZE, np.uint8)
+    elsewhere[11:26, 15:40] = 1  # it touches the shape in one frame
+    masks = put(tmp_path / "masks/3.png", elsewhere).parent
+    with pytest.raises(RegionmillError, match=r"3\.png has an EXIF .* --truth-orientation"):
+        regionmill.evaluate(store, masks)
+    assert regionmill.evaluate(store, masks, truth_orientation="stored")["objects"] == 1
+
+
+def test_training_refuses_labels_that_follow_no_edge(tmp_path):
+    put(tmp_path / "images/a.png", file_bytes(np.zeros(SIZE, np.uint8), orientation=3))
+    put(tmp_path / "masks/a.png", np.tri(*SIZE, dtype=np.uint8))
+    with pytest.raises(RegionmillError, match=r"a\.png has an EXIF .* --truth-orientation"):
+        labelled(tmp_path / "images", tmp_path / "masks")[0]
+
+
+def test_a_frame_that_changes_no_figure_need_not_be_known(tmp_path):
+    store, centred = photos(tmp_path, [3], "stored", "stored"), np.zeros(SIZE, np.uint8)
     centred[20:28, 28:36] = 1
-    figures = regionmill.evaluate(store, put(tmp_path / "masks/3.png", centred).parent)
-    assert figures[f"assumed_{orientation}"] == 1
+    assert regionmill.evaluate(store, put(tmp_path / "masks/3.png", centred).parent)["objects"] == 1
+
+
+def test_a_set_with_labels_in_both_frames_is_refused(tmp_path):
+    store = photos(tmp_path, [3, 6, 8], "stored", "stored")
+    put(tmp_path / "masks/6.png", Image.open(tmp_path / "masks/6.png").rotate(-90, expand=True))
+    with pytest.raises(RegionmillError, match="--truth-orientation"):
+        regionmill.evaluate(store, tmp_path / "masks")

@@ -85,3 +85,39 @@ def test_a_soft_stroke_that_is_flat_nowhere_is_one_object(tmp_path, colour):
     stroke[10:15, 5:40] = np.array([0.2, 0.7, 1, 0.8, 0.3])[:, None]
     path = put(tmp_path / "a.png", np.uint8(stroke[:, :, None] * colour))
     assert np.array_equal(open_truth(path.parent).label(0).load().masks(), [stroke > 0.5])
+
+
+def loaded(folder):
+    truth = open_truth(folder)
+    return {name: truth.label(index).load() for index, name in enumerate(truth.names)}
+
+
+def test_a_folders_background_colour_holds_for_all_its_masks(tmp_path):
+    blue, red, green = [0, 0, 200], [255, 0, 0], [0, 255, 0]
+    for name in "abcdef":
+        put(tmp_path / f"{name}.png", painted(blue, red, green))
+    put(tmp_path / "black.png", painted(blue, [0, 0, 0], green))
+    put(tmp_path / "close.png", painted(red, blue, blue))
+    objects = loaded(tmp_path)
+    assert np.array_equal(objects["black"].masks(), MASKS)
+    assert np.array_equal(objects["close"].masks(), [INSTANCES == 0])
+
+
+def test_objects_that_hide_the_background_are_all_kept(tmp_path):
+    for name in "abcd":
+        put(tmp_path / f"{name}.png", painted([0, 0, 0], [255, 0, 0], [0, 255, 0]))
+    put(tmp_path / "full.png", painted([0, 0, 200], [255, 0, 0], [0, 255, 0]))
+    assert len(loaded(tmp_path)["full"]) == 3
+
+
+def test_255_is_void_beside_small_ids_without_a_1(tmp_path):
+    objects = loaded(put(tmp_path / "a.png", painted(0, 15, 255)).parent)["a"]
+    assert np.array_equal(objects.masks(), MASKS[:1])
+    assert np.array_equal(objects.void, MASKS[1])
+
+
+def test_masks_of_several_formats_in_one_folder(tmp_path):
+    put(tmp_path / "a.png", INSTANCES), put(tmp_path / "b.tif", tiff(INSTANCES))
+    assert list(loaded(tmp_path)) == ["a", "b"]
+    put(tmp_path / "a.tif", tiff(PIXELS))  # now the TIFFs are the photos
+    assert list(loaded(tmp_path)) == ["a"]

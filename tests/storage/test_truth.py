@@ -154,7 +154,7 @@ def test_every_form_of_segmentation_agrees_with_pycocotools(seed):
     changes = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
     plain = {"size": size, "counts": np.diff([0, *changes, mask.size]).tolist()}
     for segmentation in ([*polygons, [1, 1, 2, 2]], rle(mask), plain):
-        patch = coco_masks.as_patch(segmentation, size)
+        patch = coco_masks.as_patch(coco_masks.outline(segmentation), size)
         left, top, right, bottom = patch.box
         assert np.array_equal(patch.pixels, mask[top:bottom, left:right])
         assert patch.area == mask.sum()

@@ -113,6 +113,17 @@ def test_another_splits_images_are_not_matched_by_file_name(tmp_path):
         match(truth, ["val/a.png"])
 
 
+def test_another_clips_frames_are_not_matched_by_file_name(tmp_path):
+    truth = open_truth(coco_file(tmp_path / "truth.json", [SQUARE], file_name="clipA/0001.png"))
+    with pytest.raises(RegionmillError, match=r"may be another picture than clipB/0001\.png"):
+        match(truth, ["clipB/0001.png"])
+
+
+@pytest.mark.parametrize("flag", [1, 1.0, True, "1", "TRUE"])
+def test_a_crowd_however_it_is_marked(tmp_path, flag):
+    assert len(first(coco_file(tmp_path / "a.json", [SQUARE, SQUARE | {"iscrowd": flag}]))) == 1
+
+
 def test_lvis_names_come_from_the_urls(tmp_path):
     path = coco_file(tmp_path / "lvis.json", [SQUARE], file_name=None, coco_url="x://y/val17/1.jpg")
     assert match(open_truth(path), ["train17/1.jpg", "val17/1.jpg"]).indices.tolist() == [-1, 0]
@@ -148,6 +159,15 @@ def test_instances_that_the_xml_does_not_list_in_order(tmp_path):
     put(tmp_path / "SegmentationObject/a.png", INSTANCES)
     put(tmp_path / "Annotations/a.xml", xml([("box", False, BOXES[1])]))
     assert first(tmp_path).classes == ("object", "box")
+
+
+def test_overlapping_instances_that_the_xml_lists_in_another_order(tmp_path):
+    ids = np.zeros(SIZE, np.uint8)
+    ids[20:45, 5:60], ids[2:30, 25:35] = 1, 2
+    put(tmp_path / "SegmentationObject/a.png", ids)
+    listed = [("rider", False, tight_box(ids == 2)), ("horse", False, tight_box(ids == 1))]
+    put(tmp_path / "Annotations/a.xml", xml(listed))
+    assert first(tmp_path).classes == ("horse", "rider")
 
 
 def test_a_root_with_classes_only_is_named_as_that(tmp_path):
@@ -243,6 +263,8 @@ def test_masks_with_a_suffix_apart_from_or_beside_their_photos(tmp_path, folder,
 def test_a_photo_may_itself_end_in_mask(tmp_path):
     put(tmp_path / "face_mask.png", INSTANCES)
     assert match(open_truth(tmp_path), ["face_mask.jpg"]).indices.tolist() == [0]
+    put(tmp_path / "hat.png", INSTANCES)
+    assert match(open_truth(tmp_path), ["face_mask.jpg", "hat.jpg"]).indices.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("with_image", [True, False])

@@ -1,11 +1,14 @@
-"""Ground truth: a VOC root, a COCO file, or a folder of masks, of SA-1B's files or of XML boxes."""
+"""Ground truth, whatever its format.
 
-from regionmill.storage.truth.index import Truth
+`open_truth` lists the labelled images as a `Truth`, through the `from_*` module of their format.
+`match` pairs them with a source's images. Each has a `Label`, which loads its `Objects`.
+"""
+
 from regionmill.storage.truth.labelled import Example, Labelled, labelled
-from regionmill.storage.truth.labels import Label
-from regionmill.storage.truth.listing import open_truth
+from regionmill.storage.truth.labels import Label, Truth
 from regionmill.storage.truth.matching import Matching, match
 from regionmill.storage.truth.objects import Objects
+from regionmill.storage.truth.opening import open_truth
 
 __all__ = [
     "Example",

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import logging
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from regionmill import progress
-from regionmill.regions.exif import Orientation
+from regionmill.regions.exif import ORIENTATIONS, Orientation
 from regionmill.storage import files, images, voc
 from regionmill.storage.files import Location
 from regionmill.storage.sources import Source, open_source
-from regionmill.storage.truth.labels import CLEARLY_BETTER, Label
-from regionmill.storage.truth.listing import first_in_sa1b_form, open_truth
+from regionmill.storage.truth import checking, from_sa1b
+from regionmill.storage.truth.frames import choose_frame, unknown_frame
+from regionmill.storage.truth.labels import Label
 from regionmill.storage.truth.matching import match
 from regionmill.storage.truth.objects import Objects
+from regionmill.storage.truth.opening import open_truth
 
-_SAMPLED = 500  # images that are asked which frame their labels are in
+_TURNED_PHOTOS = 16  # that are read to learn the frame of a set's labels
 _ACROSS_AN_EDGE = 8  # pixels, since a drawn outline misses the edge by a few
+# Outlines in the right frame have about twice the contrast, and in the wrong one seldom 1.5 times.
+_CONTRAST_MARGIN = math.log(1.5)
 
 
 class Example(NamedTuple):
@@ -32,6 +37,24 @@ class Example(NamedTuple):
     key: str
     pixels: np.ndarray  # uint8 (H, W, 3), in the same frame as the objects
     objects: Objects
+
+
+class _Photo(NamedTuple):
+    """An image as it is stored, with its objects for each frame that they may be in."""
+
+    key: str
+    pixels: np.ndarray
+    exif: int
+    placements: dict[str, Objects]
+
+    def example(self, frame: str) -> Example:
+        pixels = images.turn_upright(self.pixels, self.exif if frame == "upright" else 1)
+        objects = self.placements[frame]
+        return Example(self.key, pixels, objects.subset(objects.has_mask))
+
+    def fits(self) -> dict[str, float]:
+        """Return how well the labels follow the picture's edges, for each of their frames."""
+        return {frame: _outline_contrast(self.example(frame)) for frame in self.placements}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,62 +71,68 @@ class Labelled:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Example:
+        photo = self._read(index)
+        frames = list(photo.placements)
+        return photo.example(frames[0] if len(frames) == 1 else self._frame_of(photo))
+
+    def _read(self, index: int) -> _Photo:
         position, label = self.labels[index]
         key = self.source.keys[position]
         url = self.source.origin.url(key)
         try:
             with files.refusing(url):
-                pixels, exif = images.decode(self.source.read(position), "stored")
+                picture = images.load(self.source.read(position), "stored")
         except images.BadImage as error:
             raise files.refusal(url, error) from None
-        placements = label.placements(key, (pixels.shape[0], pixels.shape[1]), exif)
-        if len(placements) == 1:
-            [frame] = placements
-        else:
-            frame = self._usual_frame or _frame_by_edges(pixels, exif, placements)
-        if frame == "upright":
-            pixels = images.turn_upright(pixels, exif)
-        objects = placements[frame]
-        return Example(key, pixels, objects.subset(objects.has_mask))
+        placements = label.placements(key, picture.size, picture.exif)
+        return _Photo(key, picture.pixels, picture.exif, placements)
+
+    def _frame_of(self, photo: _Photo) -> str:
+        """Decide the frame of labels whose size fits both. Raises if that would be a guess."""
+        if not photo.placements["stored"].has_mask.any():
+            return "stored"
+        frame = self._usual_frame or choose_frame((), photo.fits(), 1, _CONTRAST_MARGIN)
+        if frame is None:
+            raise unknown_frame(photo.placements["stored"].origin, photo.key)
+        return frame
 
     @cached_property
     def _usual_frame(self) -> str | None:
-        """The frame of the labels on those turned photos whose size tells it, if they agree."""
-        shown = set()
-        for position, label in self.labels[:: -(-len(self) // _SAMPLED)]:
-            with suppress(OSError, images.BadImage):
-                size, exif = images.stored_frame(self.source.read(position))
-                if exif != 1:
-                    frames = list(label.placements(self.source.keys[position], size, exif))
-                    shown.update(frames if len(frames) == 1 else [])
-        if len(shown) == 1:
-            return shown.pop()
-        logging.getLogger(__name__).warning(
-            "Labels on photos that are turned by half or mirrored are taken to fit the stored "
-            "pixels, unless they clearly follow the upright picture's edges. "
-            "--truth-orientation says which."
-        )
+        """The frame of the labels on a sample of the turned photos, if they agree on one."""
+        is_local = files.is_local(self.source.origin.root)
+        sample = checking.map_sample(self._read_if_turned, range(len(self)), self.source, is_local)
+        shown: set[str] = set()
+        undecided = []
+        for photo in islice(filter(None, sample), _TURNED_PHOTOS):
+            if len(photo.placements) == 1:
+                shown.update(photo.placements)
+            else:
+                undecided.append(photo.fits())
+        count = max(len(undecided), 1)
+        fits = {frame: sum(fit[frame] for fit in undecided) / count for frame in ORIENTATIONS}
+        return choose_frame(shown, fits, count, _CONTRAST_MARGIN)
+
+    def _read_if_turned(self, index: int) -> _Photo | None:
+        position, _ = self.labels[index]
+        with suppress(OSError, images.BadImage):  # a bad image gets its error when it is asked for
+            _, exif = images.stored_frame(self.source.read(position, images.HEADER_BYTES))
+            if exif != 1:
+                return self._read(index)
         return None
 
 
-def _frame_by_edges(pixels: np.ndarray, exif: int, placements: dict[str, Objects]) -> str:
-    """The frame of a photo's labels: stored, unless their outlines fit clearly better upright."""
-    stored = _outline_contrast(pixels, placements["stored"])
-    upright = _outline_contrast(images.turn_upright(pixels, exif), placements["upright"])
-    return "upright" if upright > CLEARLY_BETTER * stored else "stored"
-
-
-def _outline_contrast(pixels: np.ndarray, objects: Objects) -> float:
-    """The mean difference between nearby pixels that lie in different objects."""
+def _outline_contrast(example: Example) -> float:
+    """Return the log of the mean difference between nearby pixels of different objects."""
+    pixels = example.pixels
     instances = np.zeros(pixels.shape[:2], np.int32)
-    for index, (top, left, mask) in enumerate(objects.patches or (), 1):
+    for index, (top, left, mask) in enumerate(example.objects.patches or (), 1):
         instances[top : top + mask.shape[0], left : left + mask.shape[1]][mask] = index
     step, differences = _ACROSS_AN_EDGE, []
     for colours, ids in ((pixels, instances), (pixels.swapaxes(0, 1), instances.T)):
         across = ids[step:] != ids[:-step]
         differences.append(colours[step:][across].astype(int) - colours[:-step][across])
     pairs = np.concatenate(differences)
-    return float(np.abs(pairs).mean()) if len(pairs) else 0
+    return math.log1p(np.abs(pairs).mean()) if len(pairs) else 0
 
 
 def labelled(
@@ -139,7 +168,8 @@ def labelled(
     Raises
     ------
     RegionmillError
-        If the truth has no masks or matches no image, or the split does not apply.
+        If the truth has no masks or matches no image, or the split does not apply. An example
+        raises it when it is read, if its files are bad or nothing tells its labels' frame.
 
     Examples
     --------
@@ -160,11 +190,14 @@ def labelled(
     if not opened.has_masks:
         raise files.refusal(opened.url, "has boxes only, and training needs masks")
     labels = match(opened, listed.keys).labels(0, len(listed))
-    if crowds := sum(label.crowd_count() for label in labels if label is not None):
+    present = [(position, label) for position, label in enumerate(labels) if label is not None]
+    crowds = sum(label.crowd_count() for _, label in present)
+    if crowds:
         progress.say(f"Left out {crowds:,} crowds; --keep-crowds counts them as objects.")
-    return Labelled(listed, [(i, label) for i, label in enumerate(labels) if label is not None])
+    return Labelled(listed, present)
 
 
 def _has_sa1b_files(source: Location) -> bool:
     url = files.normalize(source)
-    return files.is_folder(url) and bool(first_in_sa1b_form(url, files.walk(url, {".json"})))
+    paths = files.walk(url, {".json"}) if files.is_folder(url) else []
+    return from_sa1b.first_in_form(url, paths) is not None

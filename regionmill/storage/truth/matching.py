@@ -7,16 +7,19 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from regionmill.storage import files, images
 from regionmill.storage.sources import Source
 from regionmill.storage.truth import checking
-from regionmill.storage.truth.index import Truth
-from regionmill.storage.truth.labels import Label
+from regionmill.storage.truth.labels import Label, Truth
 
 _ARCHIVE = re.compile(r"\.(?:tar|zip|parquet)/")
+_SPLIT = re.compile("(?<![a-z])(train|val|test)")
+_FRAME_NUMBER = re.compile(r"(frame[-_]?)?\d{1,6}")
+_OUTSIDE_THE_SET = re.compile(r"[/\\]|\.\.|\w+:")  # how an absolute path, ../ or a URL begins
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,7 @@ class Matching:
         return len(self.truth.names) - _count_matched(self.indices)
 
     def labels(self, start: int, stop: int) -> list[Label | None]:
-        """What a worker needs to score the images at these positions."""
+        """Return the labels of the images at these positions, or None for one without."""
         return [self.truth.label(i) if i >= 0 else None for i in self.indices[start:stop].tolist()]
 
     def check(self, source: Source) -> None:
@@ -52,10 +55,7 @@ def match(truth: Truth, keys: Sequence[str]) -> Matching:
     """
     indices = _pair(truth.url, truth.names, keys)
     if truth.aliases is not None:
-        # Masks that lie among the images match themselves, and a few of them may have no photo.
-        by_alias = _pair(truth.url, truth.aliases, keys)
-        if 2 * _count_matched(by_alias) >= _count_matched(indices):
-            indices = by_alias
+        indices = _joined(indices, _pair(truth.url, truth.aliases, keys))
     if not _count_matched(indices) and truth.ids is not None:
         indices = _pair_by_file_name(truth, keys)
     if not _count_matched(indices):
@@ -68,36 +68,51 @@ def _count_matched(indices: np.ndarray) -> int:
     return int(np.count_nonzero(indices >= 0))
 
 
+def _joined(by_name: np.ndarray, by_alias: np.ndarray) -> np.ndarray:
+    """Join the pairings by the masks' own names, such as a_mask, and by their aliases."""
+    moved = by_alias[(by_alias >= 0) & (by_alias != by_name)]
+    if np.isin(moved, by_name).any():  # the masks lie among the images, and match themselves
+        return by_alias
+    return np.where(by_alias >= 0, by_alias, by_name)
+
+
 def _pair_by_file_name(truth: Truth, keys: Sequence[str]) -> np.ndarray:
-    """Pair by the names without their folders, unless those say that these are other splits."""
+    """Pair by the names without their folders, unless those may be of other images."""
     file_names = [name.replace("\\", "/").rpartition("/")[2] for name in truth.names]
     indices = _pair(truth.url, file_names, keys)
-    matched = np.flatnonzero(indices >= 0).tolist()
-    for position in matched:
-        theirs, ours = _splits_in(truth.names[indices[position]]), _splits_in(keys[position])
-        if theirs and ours and theirs.isdisjoint(ours):
-            return np.full(len(keys), -1)
-    if matched:
-        example = f"{truth.names[indices[matched[0]]]} with {keys[matched[0]]}"
-        message = f"{truth.url}: has other folders, so file names alone are matched: {example}"
-        logging.getLogger(__name__).warning(files.redact(message))
+    pairs = [(truth.names[indices[at]], keys[at]) for at in np.flatnonzero(indices >= 0).tolist()]
+    if not pairs or any(_in_other_splits(name, key) for name, key in pairs):
+        return np.full(len(keys), -1)
+    name, key = pairs[0]
+    if all(_is_frame_of_a_folder(name) for name, _ in pairs):
+        cause = f"{name} may be another picture than {key}, since any folder can have that number"
+        raise files.refusal(truth.url, f"matches no image: {cause}; make the folders agree")
+    message = f"{truth.url}: has other folders, so file names alone are matched: {name} with {key}"
+    logging.getLogger(__name__).warning(files.redact(message))
     return indices
 
 
-def _splits_in(name: str) -> set[str]:
-    return set(re.findall("(?<![a-z])(train|val|test)", "/".join(_parts(name)[:-1]).lower()))
+def _in_other_splits(name: str, key: str) -> bool:
+    theirs, ours = (_SPLIT.findall("/".join(_parts(path)[:-1]).lower()) for path in (name, key))
+    return bool(theirs and ours) and set(theirs).isdisjoint(ours)
+
+
+def _is_frame_of_a_folder(name: str) -> bool:
+    """Return whether a name is like clip7/0001.jpg, in which only the folder tells the picture."""
+    return bool(_FRAME_NUMBER.fullmatch(_parts(name)[-1])) and not _OUTSIDE_THE_SET.match(name)
 
 
 def _pair(url: str, truth_names: list[str], keys: Sequence[str]) -> np.ndarray:
-    """For each key, the position of its name, or -1."""
+    """Return the position of each key's name, or -1."""
     names = _Names(truth_names)
+    # For each name: its best fit so far, the key that has it, and another key with the same fit.
     best_fit, owner, rival = np.full((3, len(truth_names)), -1, np.int64)
     for position, key in enumerate(keys):
         fits = names.fitting(key)
         if len(fits) > 1:
-            one, other = (truth_names[index] for index, _ in fits[:2])
+            one, other, *_ = (truth_names[index] for index in fits)
             raise files.refusal(url, f"both {one} and {other} could be the truth of {key}")
-        for index, fit in fits:
+        for index, fit in fits.items():
             if fit > best_fit[index]:
                 best_fit[index], owner[index], rival[index] = fit, position, -1
             elif fit == best_fit[index]:
@@ -117,46 +132,56 @@ class _Names:
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        self.first: dict[str, int] = {}
+        self.first: dict[str, int] = {}  # most stems occur once, and need no list
         self.recurring: dict[str, list[int]] = {}
         for index, name in enumerate(names):
             stem = _parts(name)[-1]
-            if (first := self.first.setdefault(stem, index)) != index:
+            first = self.first.setdefault(stem, index)
+            if first != index:
                 self.recurring.setdefault(stem, [first]).append(index)
-        self.by_path = {
-            "/".join(_parts(names[index])) + ending: index
-            for indices in self.recurring.values()
-            for index in indices
-            for ending in (files.extension(names[index]), "")
-        }
+        self.by_path: dict[str, int] = {}  # those that recur, with and without their extension
+        for index in chain.from_iterable(self.recurring.values()):
+            path = "/".join(_parts(names[index]))
+            self.by_path[path] = self.by_path[path + files.extension(names[index])] = index
 
-    def fitting(self, key: str) -> list[tuple[int, int]]:
-        """The index of each name that fits a key, and how well."""
+    def fitting(self, key: str) -> dict[int, int]:
+        """Return how well a key fits each name that it does fit, by the name's position."""
         parts = _parts(key)
-        if parts[-1] not in self.first:
-            return []
-        candidates = [self.first[parts[-1]]]
-        if parts[-1] in self.recurring:
-            endings = (files.extension(key), "")
-            tails = ("/".join(parts[i:]) + ending for i in range(len(parts)) for ending in endings)
-            exact = ([self.by_path[tail]] for tail in tails if tail in self.by_path)
-            candidates = next(exact, self.recurring[parts[-1]])
-        return [(i, fit) for i in candidates if (fit := _fit(key, parts, self.names[i]))]
+        fits = {at: _fit(key, parts, self.names[at]) for at in self._candidates(key, parts)}
+        return {index: fit for index, fit in fits.items() if fit}
+
+    def _candidates(self, key: str, parts: list[str]) -> list[int]:
+        """Return the longest name that the key ends in, or else all names with its stem."""
+        stem = parts[-1]
+        if stem not in self.recurring:
+            return [self.first[stem]] if stem in self.first else []
+        for start in range(len(parts)):
+            tail = "/".join(parts[start:])
+            for path in (tail + files.extension(key), tail):
+                if path in self.by_path:
+                    return [self.by_path[path]]
+        return self.recurring[stem]
 
 
 def _parts(name: str) -> list[str]:
-    """A name's folders and stem. An archive counts as the folder that it would unpack to."""
+    """Split a name into its folders and stem. An archive counts as the folder it unpacks to."""
     name = unicodedata.normalize("NFC", name).replace("\\", "/")
     name = _ARCHIVE.sub("/", name)
     stem, _, extension = name.rpartition(".")
-    name = stem if stem and f".{extension.lower()}" in images.EXTENSIONS else name
+    if stem and f".{extension.lower()}" in images.EXTENSIONS:
+        name = stem
     return name.removeprefix("./").split("/")
 
 
-def _fit(key: str, parts: list[str], name: str) -> int:
-    """0 for none. More shared folders fit better, then equal depth, then an equal extension."""
-    own = _parts(name)
-    shared = min(len(parts), len(own))
-    if parts[-shared:] != own[-shared:]:
+def _fit(key: str, key_parts: list[str], name: str) -> int:
+    """Rate how well a key fits a name, with 0 for not at all.
+
+    Shared folders count most, then an equal depth, then an equal extension.
+    """
+    name_parts = _parts(name)
+    shared = min(len(key_parts), len(name_parts))
+    if key_parts[-shared:] != name_parts[-shared:]:
         return 0
-    return 4 * shared + 2 * (len(parts) == len(own)) + key.endswith(name.rpartition("/")[2])
+    same_depth = len(key_parts) == len(name_parts)
+    same_ending = key.endswith(name.rpartition("/")[2])
+    return 4 * shared + 2 * same_depth + same_ending

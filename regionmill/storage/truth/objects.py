@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +13,8 @@ from regionmill.regions.frames import turn_boxes
 from regionmill.regions.overlap import Patch
 from regionmill.storage import files
 
-Size = tuple[int, int]
+Size = tuple[int, int]  # height and width
+UNNAMED = "object"  # the class of an object that has none
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +66,7 @@ class Objects:
         return len(self.classes)
 
     def mask(self, index: int) -> np.ndarray:
-        """One object as bool (H, W)."""
+        """Return one object as bool (H, W)."""
         if self.patches is None or self.size is None:
             raise files.refusal(self.origin, "has boxes only, and masks are needed")
         top, left, pixels = self.patches[index]
@@ -72,7 +75,7 @@ class Objects:
         return mask
 
     def masks(self) -> np.ndarray:
-        """All objects as bool (n, H, W)."""
+        """Return all objects as bool (n, H, W)."""
         masks = [self.mask(index) for index in range(len(self))]
         return np.stack(masks) if masks else np.zeros((0, *(self.size or (0, 0))), bool)
 
@@ -82,7 +85,7 @@ class Objects:
         return np.ones(len(self), bool) if self.box_only is None else ~self.box_only
 
     def subset(self, chosen: np.ndarray) -> Objects:
-        """The objects that the bool array `chosen` marks."""
+        """Return the objects that the bool array `chosen` marks."""
         kept = np.flatnonzero(chosen).tolist()
         return replace(
             self,
@@ -96,7 +99,7 @@ class Objects:
         )
 
     def fitted(self, size: Size) -> Objects | None:
-        """These objects on an image of this height and width, or None if they do not fit it."""
+        """Place the objects on an image of this size. Return None if they do not fit it."""
         if self.size == size:
             return self
         if self.size is None:
@@ -111,13 +114,13 @@ class Objects:
         return replace(self, size=size, boxes=boxes, areas=areas, crowds=crowds)
 
     def sized(self, size: Size) -> Objects:
-        """These objects, whose labels state no size, cut to an image of this height and width."""
+        """Cut objects whose labels state no size to an image of this height and width."""
         patches = self.patches and tuple(patch.cropped(size) for patch in self.patches)
         crowds = self.crowds and self.crowds.sized(size)
         return replace(self, size=size, patches=patches, crowds=crowds)
 
     def turned(self, exif: int) -> Objects:
-        """These objects, once their image has had the EXIF turn `exif`."""
+        """Return the objects as they lie once their image has had the EXIF turn `exif`."""
         if exif == 1 or self.size is None:
             return self
         size, boxes = turn_boxes(self.size, self.boxes, exif)
@@ -125,3 +128,14 @@ class Objects:
         void = None if self.void is None else Patch(0, 0, self.void).turned(self.size, exif).pixels
         crowds = self.crowds and self.crowds.turned(exif)
         return replace(self, size=size, boxes=boxes, patches=patches, void=void, crowds=crowds)
+
+
+def class_names(names: Iterable[str]) -> tuple[str, ...]:
+    """Spell the names so that those which look alike are equal."""
+    return tuple(unicodedata.normalize("NFC", name.strip()) or UNNAMED for name in names)
+
+
+def box_areas(boxes: np.ndarray) -> np.ndarray:
+    """Return the areas (n,) of boxes (n, 4)."""
+    x0, y0, x1, y1 = boxes.T
+    return (x1 - x0) * (y1 - y0)

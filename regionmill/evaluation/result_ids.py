@@ -1,7 +1,8 @@
-"""Which labelled image each image of a results file is."""
+"""Find the labelled image that each image of a results file is."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
@@ -9,8 +10,7 @@ from functools import cached_property
 from regionmill.errors import RegionmillError
 from regionmill.storage import coco, files
 from regionmill.storage.results import ImageReference, NamedImage, Results
-from regionmill.storage.truth.index import Truth
-from regionmill.storage.truth.matching import match
+from regionmill.storage.truth import Truth, match
 
 
 class ResultIds:
@@ -18,48 +18,57 @@ class ResultIds:
 
     def __init__(self, results: Results, truth: Truth) -> None:
         self.results, self.truth = results, truth
-        self._own = {image_id: index for index, image_id in enumerate(truth.ids or [])}
-        self._own_plain = {coco.plain_id(image_id): index for image_id, index in self._own.items()}
+        self._ids = {image_id: index for index, image_id in enumerate(truth.ids or [])}
+        self._plain_ids = {coco.plain_id(image_id): index for image_id, index in self._ids.items()}
 
     def position(self, image: ImageReference) -> int | None:
-        """The image's position in the truth, or None if it has no labels.
+        """Return the image's position in the truth, or None if it has no labels.
 
         Raises
         ------
         RegionmillError
             If that would be a guess.
         """
-        if self._own and isinstance(image, int):
-            return self._own_plain.get(image)
-        if isinstance(image, str) and image in self._own:
-            return self._own[image]
+        if isinstance(image, int) and self._ids:
+            return self._plain_ids.get(image)
+        if image in self._ids:
+            return self._ids[image]
+        is_name = not (isinstance(image, int) or self._is_id(image))
+        if is_name and self.results.indexed is None and _name(image) in self._exact_names:
+            return self._exact_names[_name(image)]
         return self._positions.get(image)
+
+    def _is_id(self, image: ImageReference) -> bool:
+        return isinstance(image, str) and coco.plain_id(image) in self._plain_ids
+
+    @cached_property
+    def _exact_names(self) -> dict[str, int]:
+        """The truth's names, which need no matching: no image fits one better than its namesake."""
+        counts = Counter(self.truth.names)
+        return {name: index for index, name in enumerate(self.truth.names) if counts[name] == 1}
 
     @cached_property
     def _positions(self) -> dict[ImageReference, int]:
-        """Names can be matched only all at once. Without an index, that takes a pass of its own."""
+        """All the images, matched at once. Without an index, that takes a pass over the files."""
         if self.results.indexed is not None:
             return self._by_name([*self.results.indexed, *map(NamedImage, self.results.failed)])
-        images = sorted({image for image, _ in self.results}, key=str)
+        images = sorted(self.results.images(), key=str)
         numbers = [image for image in images if isinstance(image, int)]
         names = [image for image in images if not isinstance(image, int)]
-        if self._own:
+        if self._ids:
             return self._by_name_or_id(names)
         return self._by_name(names) | self._by_spelling(numbers)
 
     def _by_name(self, images: Collection[ImageReference]) -> dict[ImageReference, int]:
         if not images:
             return {}
-        names = [image.name if isinstance(image, NamedImage) else str(image) for image in images]
-        indices = match(self.truth, names).indices.tolist()
+        indices = match(self.truth, list(map(_name, images))).indices.tolist()
         return {image: index for image, index in zip(images, indices, strict=True) if index >= 0}
 
     def _by_name_or_id(self, images: Collection[ImageReference]) -> dict[ImageReference, int]:
-        """Against COCO truth, the text "7" may mean the id 7 or the image 7.jpg."""
-        plain = {image: coco.plain_id(image) for image in images if isinstance(image, str)}
-        by_id: dict[ImageReference, int] = {
-            image: self._own_plain[key] for image, key in plain.items() if key in self._own_plain
-        }
+        """Match against COCO truth, where the text "7" may mean the id 7 or the image 7.jpg."""
+        ids = filter(self._is_id, images)
+        by_id = {image: self._plain_ids[coco.plain_id(image)] for image in ids}
         if not by_id:
             return self._by_name(images)
         by_name = {}
@@ -68,14 +77,12 @@ class ResultIds:
         for image, index in by_id.items():
             if by_name.get(image, index) != index:
                 both = f"the id of {self.truth.names[index]} or {self.truth.names[by_name[image]]}"
-                cause = (
-                    f"the image_id {image!r} could be {both}; give the truth's ids or file names"
-                )
-                raise files.refusal(self.results.url, cause)
+                cause = f"the image_id {image!r} could be {both}"
+                raise files.refusal(self.results.url, f"{cause}; give the truth's ids or names")
         return by_name | by_id
 
     def _by_spelling(self, numbers: list[int]) -> dict[ImageReference, int]:
-        """VOC's 2007_000033 is 2007000033 to the tools that need a number."""
+        """Match numbers with the names that spell them, as VOC's 2007_000033 does 2007000033."""
         spelled: dict[int, list[int]] = {}
         for index, name in enumerate(self.truth.aliases or self.truth.names):
             digits = name.rpartition("/")[2].replace("_", "")
@@ -95,3 +102,7 @@ class ResultIds:
                 "keep an export's index beside it, use file names as ids, or give COCO truth",
             )
         return {number: indices[0] for number, indices in found.items()}
+
+
+def _name(image: ImageReference) -> str:
+    return image.name if isinstance(image, NamedImage) else str(image)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from regionmill.storage import files, images
 from regionmill.storage.images import deep_colour
-from regionmill.storage.truth import soft_edges
+from regionmill.storage.mask_pictures import soft_edges
 
 TRANSPARENT = -1
 VIRIDIS_ZERO = 0x440154  # what Matplotlib paints the least value with
@@ -28,12 +28,23 @@ class Picture(NamedTuple):
     kind: Kind
     palette: np.ndarray | None = None  # (256, 3)
 
+    @property
+    def white(self) -> int | None:
+        return {"grey": 255, "colour": WHITE, "ids": 2**16 - 1}.get(self.kind)
+
+    def border(self) -> np.ndarray:
+        """Return the values along its four sides."""
+        values = self.values
+        return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+
     def colours(self, values: np.ndarray) -> np.ndarray:
-        """Some of its values (n,) as int (n, channels). Transparency is far from any colour."""
+        """Split values (n,) into int (n, channels). Transparency is far from any colour."""
         if self.palette is not None:
             return self.palette[values]
-        split = values[:, None] >> (16, 8, 0) & 255 if self.kind == "colour" else values[:, None]
-        return np.where(values[:, None] == TRANSPARENT, -1000, split)
+        channels = values[:, None]
+        if self.kind == "colour":
+            channels = (channels >> (16, 8, 0)) & 255
+        return np.where(values[:, None] == TRANSPARENT, -1000, channels)
 
 
 def read(url: str) -> Picture:
@@ -55,7 +66,7 @@ def read(url: str) -> Picture:
 
 
 def read_panoptic(url: str) -> np.ndarray:
-    """The ids (H, W) in a PNG of COCO's panoptic set, which are R + 256 G + 65,536 B."""
+    """Return the ids (H, W) in a PNG of COCO's panoptic set, which are R + 256 G + 65,536 B."""
     with _naming_file(url), images.opened(files.read_or_refuse(url)) as image:
         return _packed(np.asarray(image.convert("RGB"))[:, :, ::-1], bits=8)
 
@@ -82,7 +93,7 @@ def _from_pil(image: Image.Image) -> Picture:
 
 
 def _has_background_first(image: Image.Image, palette: np.ndarray) -> bool:
-    """Whether a palette's indices are ids. One that a compressor made has them in any order."""
+    """Return whether a palette's indices are ids. A compressor numbers colours in any order."""
     if "transparency" in image.info:
         return image.info["transparency"] == 0
     used = np.flatnonzero(image.histogram()[:255])
@@ -93,22 +104,24 @@ def _has_background_first(image: Image.Image, palette: np.ndarray) -> bool:
 
 
 def _from_rgba(pixels: np.ndarray) -> Picture:
-    rgb, alpha = pixels[:, :, :3], pixels[:, :, 3]
-    colours = _packed(rgb, bits=8)
+    """Read uint8 (H, W, 4). Equal channels are greys, as in a mask that was saved as RGB."""
+    colours = (pixels.view(">u4")[:, :, 0] >> 8).view(np.int32)
+    alpha = pixels[:, :, 3].copy()
     if alpha.min() < alpha.max() and colours.min() == colours.max():  # drawn in alpha alone
-        return Picture(alpha.copy(), "grey")
-    drawn = alpha > _least_opacity(alpha) // 2
-    red, green, blue = np.moveaxis(rgb, 2, 0)
-    is_grey = ((red == green) & (red == blue))[drawn].all()
-    values = np.where(drawn, red.astype(np.int64) if is_grey else colours, TRANSPARENT)
+        return Picture(alpha, "grey")
+    transparent = alpha <= _least_opacity(alpha) // 2
+    red, green, blue = np.moveaxis(pixels[:, :, :3], 2, 0)
+    is_grey = (transparent | ((red == green) & (red == blue))).all()
+    values = red.astype(np.int16) if is_grey else colours
+    values[transparent] = TRANSPARENT
     return Picture(values, "grey" if is_grey else "colour")
 
 
 def _least_opacity(alpha: np.ndarray) -> int:
-    """The alpha of the faintest area that is drawn. A soft edge fades from there to nothing."""
+    """Return the alpha of the faintest area that is drawn, from which a soft edge fades."""
     if alpha.min() == alpha.max():
         return int(alpha.max())
-    solid = np.flatnonzero(soft_edges.flat_shares(alpha, 256) >= soft_edges.SOLID)
+    solid = np.flatnonzero(soft_edges.Areas.of(alpha, 256).flat_shares >= soft_edges.SOLID)
     return int(solid[solid > 0].min(initial=alpha.max()))
 
 
@@ -116,7 +129,8 @@ def _from_wide_samples(samples: np.ndarray) -> Picture:
     """Read numbers of more than 8 bits: (H, W), or (H, W, C) with grey or RGB and perhaps alpha."""
     samples = np.nan_to_num(np.atleast_3d(samples), posinf=0).clip(0)
     if samples.shape[2] in (2, 4):
-        samples = samples[:, :, :-1] * (samples[:, :, -1:] > 0)
+        channels, alpha = samples[:, :, :-1], samples[:, :, -1:]
+        samples = channels * (alpha > 0)
     if (samples == samples[:, :, :1]).all():
         samples = samples[:, :, :1]
     if samples.dtype.kind == "f" and (samples % 1).any():
@@ -130,7 +144,7 @@ def _from_wide_samples(samples: np.ndarray) -> Picture:
 
 
 def _packed(pixels: np.ndarray, bits: int) -> np.ndarray:
-    """(H, W, 3) as one number for each pixel, with the first channel highest."""
+    """Pack (H, W, 3) into one number for each pixel, with the first channel highest."""
     high, middle, low = np.moveaxis(pixels, 2, 0)
     wide = np.int32 if bits == 8 else np.int64
     return high.astype(wide) << 2 * bits | middle.astype(wide) << bits | low
