@@ -16,6 +16,9 @@ def classes_of(store: Store) -> tuple[list[str], np.ndarray]:
         return list(store.classes.names), store.classes.indices
     if store.origin.kind == "parquet":  # its files are no classes
         return [], np.full(len(store), -1, np.int32)
+    levels = store.manifest.merged_levels  # the folders that a merge put before the keys
+    if levels:
+        return class_folders(key.split("/", levels)[-1] for key in store.keys)
     return class_folders(store.keys)
 
 

@@ -24,7 +24,7 @@ class ImageTable:
         self._key_bytes, self._key_starts = _read_keys(store)
         self._spans = None
         if store.origin.packed:
-            self._spans = store.listed.entries(0, store.manifest.count)[:, 1:3].copy()
+            self._spans = store.listed.entries()["span"].copy()
 
     def statuses(self) -> np.ndarray:
         """Return each image's status, by position."""

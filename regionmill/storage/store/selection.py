@@ -41,11 +41,12 @@ class Selection:
         return cls(asked.top_k, checked, orientation, store.settings["orientation"], needs_masks)
 
     def __call__(self, image: Image) -> Proposals:
-        proposals = image.proposals
+        """Return the proposals that this selection takes from an image."""
         if self.filters:
-            proposals = proposals.filter(top_k=self.top_k, **self.filters)
-        elif self.top_k is not None and self.top_k < len(proposals):
-            proposals = proposals[: self.top_k]
+            proposals = image.proposals.filter(top_k=self.top_k, **self.filters)
+        else:
+            count = image.record.count
+            proposals = image.first(count if self.top_k is None else min(self.top_k, count))
         return proposals.reoriented(image.record.exif, self.stored_as, self.orientation)
 
 
