@@ -263,6 +263,20 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
     assert "'annotation.bytes'" in source.passed_over[0]
 
 
+@pytest.mark.parametrize("layout", ["data/{}-00000-of-00001", "en/{}/0000", "mnist_{}"])
+def test_parquet_splits_are_never_mixed_unasked(tmp_path, layout):
+    for split in ("train", "test"):
+        columns = {"image": [split.encode()]}
+        put(tmp_path / f"{layout.format(split)}.parquet", parquet_bytes(columns))
+    with pytest.raises(RegionmillError, match="holds the splits test, train") as refusal:
+        open_source(tmp_path)
+    assert len(open_source(str(refusal.value).split("'")[-2])) == 2
+    train = open_source(tmp_path, split="train")
+    assert list(contents(train).values()) == [b"train"] and train.ids.tolist() == [0]
+    with pytest.raises(RegionmillError, match="no split named val; it has test, train"):
+        open_source(tmp_path, split="val")
+
+
 def test_parquet_with_plain_bytes_and_named_labels(tmp_path):
     columns = {"content": [b"a", None, b"c"], "Label": ["dog", None, "cat"]}
     source = open_source(put(tmp_path / "a.parquet", parquet_bytes(columns)))

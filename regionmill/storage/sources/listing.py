@@ -13,7 +13,7 @@ from dataclasses import replace
 from regionmill.storage import files, voc
 from regionmill.storage.files import Location
 from regionmill.storage.images import EXTENSIONS
-from regionmill.storage.sources import datasets, folders, path_list
+from regionmill.storage.sources import datasets, folders, path_list, splits
 from regionmill.storage.sources.archives import list_archives
 from regionmill.storage.sources.origin import Origin
 from regionmill.storage.sources.passed_over import (
@@ -44,7 +44,7 @@ def open_source(
     location : path, URL, or iterable of them
         A folder, a VOC root, a COCO file, a list file, an archive, a pattern, or the images' paths.
     split : str, optional
-        Chooses among a VOC root's images. Any other source refuses it.
+        Chooses among a VOC root's images, or among Parquet files. Any other source refuses it.
     images : path or URL, optional
         The folder that holds the files of a COCO data set, a VOC root or a list, where that is not
         the usual one.
@@ -83,7 +83,9 @@ def open_source(
         source = _list_paths(name, origin, _as_keys(name, location), passed_over, known)
     if folder is not None and source.origin.root != folder:
         raise files.refusal(name, "--images is only for a COCO file, a VOC root or a list of paths")
-    if split is not None and source.origin.kind != "voc":
+    if source.origin.kind == "parquet":
+        source = splits.choose(name, source, split)
+    elif split is not None and source.origin.kind != "voc":
         raise voc.no_splits(split, name)
     if source.origin.kind in ("folder", "tar", "zip"):
         source = datasets.without_voc_masks(source, passed_over)

@@ -6,7 +6,6 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
 
 from regionmill.storage import files, images
 from regionmill.storage.sources.origin import Origin
@@ -23,18 +22,20 @@ _PROBES = 20  # names to try before concluding that a list points at the wrong p
 
 def read(url: str, origin: Origin, passed_over: PassedOver) -> list[str]:
     """Return the paths in a list, without its comments, title, header and other columns."""
-    rows = (line for line in files.read_lines(url) if line.strip(',;"\t '))
-    lines = (line for line in rows if not _is_comment(line, origin, passed_over))
-    top, header = list(islice(lines, files.MAX_HEADINGS + 1)), ""
-    if top and top[0].lower().startswith(("<!doctype", "<html")):
+    rows = (line for line in files.read_lines(url) if line.strip(',;"\t '))  # not only empty cells
+    lines = [line for line in rows if not _is_comment(line, origin, passed_over)]
+    if lines and lines[0].lower().startswith(("<!doctype", "<html")):
         raise files.refusal(url, "is a web page; name a list of the images' URLs, one on each line")
-    while len(top) > 1 and _is_heading(top[0], origin):
-        header = top.pop(0)
-    if delimiter := re.search("[,;\t]", header):
-        return list(_image_column(url, header, chain(top, lines), delimiter[0], origin))
-    body = [*top, *lines]
-    leading = _count_leading_columns(body, origin)
-    return [_path_in(_after_columns(line, leading), origin) for line in body]
+    header = ""
+    for _ in range(files.MAX_HEADINGS):
+        if len(lines) < 2 or not _is_heading(lines[0], origin):
+            break
+        header = lines.pop(0)
+    delimiter = re.search("[,;\t]", header)
+    if delimiter:
+        return list(_image_column(url, header, lines, delimiter[0], origin))
+    leading = _count_leading_columns(lines, origin)
+    return [_path_in(_after_columns(line, leading), origin) for line in lines]
 
 
 def spread(names: Sequence[str]) -> Sequence[str]:
@@ -46,12 +47,11 @@ def any_exists(origin: Origin, keys: Sequence[str]) -> bool:
     """Whether one of these images can be found. A dead host counts as no."""
     for key in keys:
         url = origin.url(key)
+        if not files.is_local(url):
+            files.refuse_credentials([key])  # before they are sent anywhere
+        is_there = files.is_file if files.is_local(url) else files.exists
         with suppress(OSError):
-            if not files.is_local(url):
-                files.refuse_credentials([key])
-                if files.exists(url):
-                    return True
-            elif files.is_file(url):
+            if is_there(url):
                 return True
     return False
 
@@ -65,14 +65,16 @@ def check_some_exist(name: str, origin: Origin, keys: list[str]) -> None:
     try:
         if files.is_folder(first):
             advice = "that is a folder, and a list names files"
-        files.exists(first)
+        files.exists(first)  # raises if a server is at fault
     except OSError as error:
         advice = files.describe(error)
     raise files.refusal(name, f"found none of the images that it lists, such as {first}; {advice}")
 
 
 def _names_an_image(text: str) -> bool:
-    return files.extension(text.partition("?")[0] if "://" in text else text) in images.EXTENSIONS
+    if "://" in text:
+        text, _, _query = text.partition("?")
+    return files.extension(text) in images.EXTENSIONS
 
 
 def _is_comment(line: str, origin: Origin, passed_over: PassedOver) -> bool:
@@ -106,7 +108,8 @@ def _after_columns(line: str, count: int) -> str:
 
 def _path_in(line: str, origin: Origin) -> str:
     """Return the line without its quotes, and without what follows the path, such as a class."""
-    if quoted := _QUOTED.fullmatch(line):
+    quoted = _QUOTED.fullmatch(line)
+    if quoted:
         return quoted["path"].strip()
     if line.count(".") == 1 and _names_an_image(line):  # most lines, and much faster to tell
         return line
@@ -117,20 +120,32 @@ def _path_in(line: str, origin: Origin) -> str:
 
 
 def _image_column(
-    url: str, header: str, lines: Iterator[str], delimiter: str, origin: Origin
+    url: str, header: str, lines: list[str], delimiter: str, origin: Origin
 ) -> Iterator[str]:
-    """Under a table's header, yield each row's first cell that names an image, masks last."""
-    are_masks = [names_an_annotation(heading) for heading in header.split(delimiter)]
-    mask_columns = {column for column, is_mask in enumerate(are_masks) if is_mask}
+    """Yield the image in each row of a table. A column of masks is taken last."""
+    headings = enumerate(header.split(delimiter))
+    mask_columns = {column for column, heading in headings if names_an_annotation(heading)}
     try:
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            columns = sorted(range(len(row)), key=mask_columns.__contains__)
-            cells = [row[column].strip() for column in columns]
-            urls = (cell for cell in cells if not files.is_local(cell))
-            existing = (cell for cell in cells if cell and any_exists(origin, [cell]))
-            key = next(chain(filter(_names_an_image, cells), urls, existing), "")
-            if not key and not _names_an_image(key := _path_in(row[0].strip(), origin)):
+            columns = sorted(range(len(row)), key=lambda column: column in mask_columns)
+            key = _image_among([row[column].strip() for column in columns], origin)
+            if key is None:
                 raise files.refusal(url, f"the row {delimiter.join(row)!r} names no image")
             yield key
     except csv.Error as error:
         raise files.refusal(url, error) from None
+
+
+def _image_among(cells: list[str], origin: Origin) -> str | None:
+    """Return the first image's name among a row's cells, or else the first URL or existing file."""
+    for cell in cells:
+        if _names_an_image(cell):
+            return cell
+    for cell in cells:
+        if not files.is_local(cell):
+            return cell
+    for cell in cells:
+        if cell and any_exists(origin, [cell]):
+            return cell
+    path = _path_in(cells[0], origin)  # the row may have another delimiter than the header
+    return path if _names_an_image(path) else None
