@@ -30,9 +30,19 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args, surplus = parser.parse_known_args(argv)
+    if surplus and not any(word.startswith("-") for word in surplus):
+        count = f"{len(surplus):,} too many, from {surplus[0]}"
+        parser.error(f"unrecognized arguments: {count}; put a pattern such as '*.tar' in quotes")
+    if surplus:
+        parser.error(f"unrecognized arguments: {' '.join(surplus)}")
+    return args
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    progress.hide_size_warning()
+    args = _parse(argv)
     atexit.register(gc.freeze)  # or Python would spend a tenth of a second freeing its modules
     try:
         with progress.shown(not getattr(args, "quiet", False)):

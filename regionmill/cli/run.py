@@ -3,8 +3,12 @@
 Repeat the command to resume. It exits 0 once every image has its proposals or a recorded
 error, unless too many failed.
 
+Filters given here are permanent: the store holds only what passes them. To keep the choice open,
+give them to `export` or a loader instead.
+
   regionmill run photos/ photos.zarr
   regionmill run photos/ photos.zarr --update
+  regionmill run 'data/train-*.parquet' train.zarr --resolution 256 --top-k 30 --box-nms 0.7
   regionmill run VOC2012 voc.zarr --split val --truth VOC2012 --coco rle/
   regionmill run 's3://bucket/train-{000..999}.tar' s3://bucket/train.zarr --part 3/100
 """
@@ -22,17 +26,26 @@ from regionmill.pipeline.cluster import MAX_CHILDREN, Cluster
 from regionmill.pipeline.processes import head_start, rare_garbage_collection
 
 _PASSED_ON = (
-    *("split", "images", "truth", "skip_difficult", "keep_crowds", "truth_orientation"),
-    *("coco", "part"),
-    *("update", "allow_removal", "retry_failed", "max_failed", "image_timeout"),
+    "split",
+    "images",
+    "truth",
+    "skip_difficult",
+    "keep_crowds",
+    "truth_orientation",
+    "coco",
+    "part",
+    "update",
+    "allow_removal",
+    "retry_failed",
+    "max_failed",
+    "image_timeout",
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "source", metavar="SOURCE", help="a folder, list of paths, VOC root, COCO file, or archives"
-    )
+    sources = "a folder, list of paths, VOC root, COCO file, or tar, zip or Parquet files"
+    add("source", metavar="SOURCE", help=f"{sources}; put a pattern in quotes")
     add("store", metavar="STORE", help="the store to make, resume or update: a path or URL")
     add("--split", metavar="S", help="of a VOC root: train, val, ...")
     add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")

@@ -95,7 +95,8 @@ class DaskWorkers(Workers):
         self.events.put(Ended(number, outcome))
 
     def _hear(self, event: tuple[float, tuple[int, int]]) -> None:
-        self.events.put(Reported(*event[1]))
+        _time, (number, images) = event
+        self.events.put(Reported(number, images))
 
     @contextmanager
     def _reaching_scheduler(self) -> Iterator[None]:
@@ -132,10 +133,7 @@ class _Installed(WorkerPlugin):
     def check(self, address: str) -> None:
         """Refuse a worker that has another version, or cannot reach what the function uses."""
         if self.function is None:
-            has = f"has regionmill {regionmill.__version__}"
-            raise RegionmillError(
-                f"worker {address} {has}; install regionmill {self.version} there"
-            )
+            raise _wrong_version(f"worker {address}", regionmill.__version__, self.version)
         if not self.checked and isinstance(self.function, DrivesProcesses):
             self.function.check(address)
         self.checked = True
@@ -143,7 +141,7 @@ class _Installed(WorkerPlugin):
 
 @dataclass(frozen=True, repr=False)
 class _Call:
-    """One task. Dask would search plain arguments and log them, though a URL may hold secrets."""
+    """One task, wrapped so that Dask neither searches nor logs it: a URL may hold secrets."""
 
     plugin: str
     number: int
@@ -170,7 +168,8 @@ class _Call:
 
 async def _check_worker(plugin: str, dask_worker: Any) -> None:
     """Check a worker for `Client.run`, off its event loop."""
-    if (installed := dask_worker.plugins.get(plugin)) is None:
+    installed = dask_worker.plugins.get(plugin)
+    if installed is None:
         return  # it is joining now, and its first task checks it
     try:
         checking = asyncio.to_thread(installed.check, dask_worker.address)
@@ -181,7 +180,7 @@ async def _check_worker(plugin: str, dask_worker: Any) -> None:
 
 
 def _check_versions(client: Client, wanted: str) -> None:
-    """Ask with the standard library alone, since nothing of ours may be there."""
+    """Refuse a cluster with another regionmill. It may have none, so send it no code of ours."""
     if isinstance(client.cluster, LocalCluster):
         return
     answers = client.run(resolve_name, "regionmill:__version__", on_error="return")
@@ -192,5 +191,9 @@ def _check_versions(client: Client, wanted: str) -> None:
         found["the scheduler"] = error
     for who, answer in found.items():
         if answer != wanted and not isinstance(answer, OSError):  # an OSError: it has just left
-            has = f"regionmill {answer}" if isinstance(answer, str) else "no regionmill"
-            raise RegionmillError(f"{who} has {has}; install regionmill {wanted} there")
+            raise _wrong_version(who, answer if isinstance(answer, str) else None, wanted)
+
+
+def _wrong_version(who: str, version: str | None, wanted: str) -> RegionmillError:
+    has = "no regionmill" if version is None else f"regionmill {version}"
+    return RegionmillError(f"{who} has {has}; install regionmill {wanted} there")

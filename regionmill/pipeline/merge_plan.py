@@ -114,9 +114,8 @@ def _require_alike(stores: Sequence[Store]) -> None:
     first = stores[0]
     for store in stores[1:]:
         differences = store.manifest.other_settings(first.settings)
-        fingerprints = store.manifest.fingerprint, first.manifest.fingerprint
-        if not differences and fingerprints[0] != fingerprints[1]:
-            differences = [writer.model_difference(*fingerprints)]
+        if not differences and store.manifest.fingerprint != first.manifest.fingerprint:
+            differences = [writer.model_difference(store.manifest, first.manifest)]
         if differences:
             raise files.refusal(
                 store.url,

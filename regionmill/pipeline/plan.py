@@ -94,7 +94,7 @@ def make_plan(
     while True:  # more than twice only if other runs change the list at the same time
         store = Store(url)
         writer.require_same_settings(url, store.manifest, new_manifest.settings)
-        writer.require_same_model(url, store.manifest, new_manifest.fingerprint)
+        writer.require_same_model(url, store.manifest, new_manifest)
         comparison = compare(_repaired(store, source, wanted), source)
         changes = comparison.changes()
         if not changes and not writer.needs_amending(comparison):

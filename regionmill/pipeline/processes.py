@@ -21,7 +21,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 from regionmill.errors import RegionmillError
-from regionmill.progress import hide_size_warning
 
 _WATCH_SECONDS = 0.5  # between two looks at a process
 _IDLE_SECONDS = 300  # a cluster may outlive a client that was killed before it could clean up
@@ -36,6 +35,8 @@ _THREAD_LIMITS = (
 )
 # Dask tells glibc to hand freed memory back at once, and each image would fault it in again.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**24)}
+# Where Linux gives huge pages only on request, asking makes a search about 2% faster.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # Ctrl-C and a batch system's SIGTERM are for the parent to handle: the child ends with it.
 _PROGRAM = """\
 import signal, sys
@@ -75,7 +76,7 @@ class ChildProcess:
                 [sys.executable, "-P", "-c", _PROGRAM, *arguments],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | dict.fromkeys(_THREAD_LIMITS, "1") | _ALLOCATOR,
+                env=_HUGE_PAGES | os.environ | dict.fromkeys(_THREAD_LIMITS, "1") | _ALLOCATOR,
             )
 
     @property
@@ -227,7 +228,6 @@ def head_start(count: int, prepare: str) -> Iterator[None]:
 def serve(descriptor: int, prepare: str) -> None:
     """The child's side: load the function, then answer calls until the parent ends."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    hide_size_warning()
     connection = Connection(descriptor)
 
     def receive() -> bytes:

@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 
 _THIS_MACHINE = Cluster()
 _WORTH_PROCESSES = 3.0  # seconds of work left; a process takes about one to start
+_LOADING_SECONDS = 2.0  # the first task may spend so long loading kernels, which others need not
 _MAX_STORAGE_FAULTS = 10  # each has already been retried for a minute
 _TICK_SECONDS = 0.25
 
@@ -113,7 +114,7 @@ def _in_this_process(
         progress.update(sizes[number])
         yield result
         left = len(sizes) - number - 1
-        was_loading = number == 0 and seconds < 2  # the first call also loads kernels
+        was_loading = number == 0 and seconds < _LOADING_SECONDS
         is_long = left > 1 and seconds * left > _WORTH_PROCESSES
         if is_long and not was_loading and cluster.cores > 1:
             return left

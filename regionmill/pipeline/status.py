@@ -12,6 +12,7 @@ from tqdm import tqdm
 from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.verify import Findings, verify_store
 from regionmill.progress import shown
+from regionmill.settings import Settings
 from regionmill.storage import files
 from regionmill.storage.files import Location
 from regionmill.storage.store.manifest import DamagedStore
@@ -44,6 +45,7 @@ class StoreStatus(TypedDict):
     changed: list[str]  # keys whose files are not the ones that were searched
     unreadable: list[str]  # keys with proposals whose files are gone, or cannot be read
     settings: dict[str, Any]
+    model: str | None  # the user's own model file
     versions: dict[str, list[str]]
 
 
@@ -116,16 +118,15 @@ def status(
         changed=found.changed,
         unreadable=found.unreadable,
         settings=store.settings,
+        model=store.manifest.weights.get("model"),
         versions=store.versions(),
     )
 
 
 def describe(url: str, state: StoreStatus) -> str:
     """Return `status` in words."""
-    settings = state["settings"]
     lines = [
-        f"{files.redact(url)}: method {settings['method']}, top {settings['top_k'] or 'all'}, "
-        f"resolution {settings['resolution']}",
+        f"{files.redact(url)}: {describe_settings(state['settings'], state['model'])}",
         f"{state['total']:,} images: {state['done']:,} done, {len(state['failed']):,} failed, "
         f"{state['remaining']:,} remaining",
     ]
@@ -153,6 +154,19 @@ def describe(url: str, state: StoreStatus) -> str:
     lines += _verdict(state)
     # A file's name may hold control characters, which a terminal would obey.
     return "\n".join(line if line.isprintable() else ascii(line)[1:-1] for line in lines)
+
+
+def describe_settings(settings: dict[str, Any], model: str | None) -> str:
+    """Return the main settings in words, and any other that is not at its default."""
+    method, top_k, resolution = settings["method"], settings["top_k"], settings["resolution"]
+    words = [f"method {method}", f"top {top_k or 'all'}", f"resolution {resolution}"]
+    for name, default in Settings().as_dict().items():
+        value = settings[name]
+        if name not in ("method", "top_k", "resolution") and value != default:
+            words.append(name if value is True else f"{name} {value}")
+    if model is not None:
+        words.append(f"model {model}")
+    return ", ".join(words)
 
 
 def _listed(heading: str, keys: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from regionmill.evaluation.figures import Evaluation
 from regionmill.evaluation.table import recall_table
 from regionmill.methods import METHODS
 from regionmill.pipeline.plan import Plan
+from regionmill.pipeline.status import describe_settings
 from regionmill.storage import files
 from regionmill.storage.store.changes import Changes
 from regionmill.storage.store.reader import Store
@@ -20,6 +21,7 @@ from regionmill.storage.store.writer import WantedIds
 from regionmill.tasks.recipe import working_size
 
 _MUCH_SHRUNK = 3  # times, on each side
+_LEAST_WIDTH = 15  # pixels at the searched size, for a thing to be found
 _SAMPLED_SIZES = 1001
 
 
@@ -76,7 +78,11 @@ class Summary:
         name = files.redact(self.store.url)
         if self.part[1] > 1:
             name += f", part {self.part[0]}/{self.part[1]}"
-        lines = [f"{name}: {self.done:,} done, {self.failed_count:,} failed"]
+        settings = describe_settings(self.store.settings, self.store.manifest.weights.get("model"))
+        lines = [
+            f"{name}: {self.done:,} done, {self.failed_count:,} failed",
+            f"Made with {settings}.",
+        ]
         if self.changes:
             lines.append(f"Updated: {self.changes}.")
         if self.tried:
@@ -148,7 +154,8 @@ def sum_up(
     store = plan.store
     outcomes = store.shards.outcomes(damaged={})[store.live_rows()[plan.in_part]]
     done = outcomes[outcomes["status"] == Status.OK]
-    notes = _orientation_note(store, done), _shrinking_note(store, done), _ids_note(plan, wanted)
+    notes: list[str | None] = [f"The listing {line}." for line in plan.source.passed_over]
+    notes += _orientation_note(store, done), _shrinking_note(store, done), _ids_note(plan, wanted)
     return Summary(
         store=store,
         done=len(done),
@@ -179,10 +186,12 @@ def _shrinking_note(store: Store, done: np.ndarray) -> str | None:
     if np.mean(factors > _MUCH_SHRUNK) <= 0.5:
         return None
     limit = METHODS[method].max_resolution
-    advice = f"a new store with a higher --resolution (up to {limit:,}) finds smaller things"
+    advice = f"a new store with a higher --resolution (up to {limit:,}) finds smaller ones"
+    typical = np.median(factors)
     note = (
-        f"Most images were shrunk more than threefold (typically {np.median(factors):.1f} times) "
-        f"to fit resolution {resolution:,}"
+        f"Most images were shrunk more than threefold (typically {typical:.1f} times) to fit "
+        f"resolution {resolution:,}, so things under about {typical * _LEAST_WIDTH:.0f} pixels "
+        "wide are missed"
     )
     return f"{note}; {advice}." if resolution < limit else f"{note}."
 

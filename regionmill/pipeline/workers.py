@@ -22,7 +22,8 @@ reporter: ContextVar[Callable[[int], None]] = ContextVar("reporter")
 
 def report_progress(images: int) -> None:
     """From inside a long task, tell the client how many of the task's images are done."""
-    if (report := reporter.get(None)) is not None:
+    report = reporter.get(None)
+    if report is not None:
         report(images)
 
 
@@ -120,8 +121,9 @@ class LocalWorkers(Workers):
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _work(self) -> None:
-        while (submitted := self._tasks.get()) is not None and not self._closed:
-            number, task = submitted
+        for number, task in iter(self._tasks.get, None):
+            if self._closed:
+                return
             reporter.set(partial(self._report, number))
             try:
                 outcome = self._function(task)

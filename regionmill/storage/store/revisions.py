@@ -38,6 +38,8 @@ def current_manifest(url: str) -> Manifest | None:
 
     Raises `RegionmillError` if the place holds something else.
     """
+    if files.is_local(url) and files.is_file(url):  # as when a shell expands SOURCE to two files
+        raise files.refusal(url, "is a file, and a store is a folder; put a pattern in quotes")
     manifest = Manifest.read(url)
     if manifest is None:
         others = [name for name in files.names(url) if not _is_of_a_first_commit(name)]

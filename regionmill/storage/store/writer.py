@@ -134,22 +134,27 @@ def require_same_settings(url: str, manifest: Manifest, asked: dict[str, Any]) -
         raise files.refusal(url, f"was made with {' and '.join(differences)}; name a new store")
 
 
-def require_same_model(url: str, manifest: Manifest, fingerprint: Any) -> None:
+def require_same_model(url: str, manifest: Manifest, asked: Manifest) -> None:
     """Raise `RegionmillError` if the store was made by another model or algorithm."""
-    if manifest.fingerprint != _as_json(fingerprint):
+    if manifest.fingerprint != asked.fingerprint:
         raise files.refusal(
             url,
-            f"was made with {model_difference(manifest.fingerprint, fingerprint)}, and a store "
-            "never mixes two; continue it with the release and the --model that began it, or name "
-            "a new store",
+            f"was made with {model_difference(manifest, asked)}, and a store never mixes two; "
+            "name a new store, or go on with the release and the --model that began it",
         )
 
 
-def model_difference(one: dict[str, Any], other: dict[str, Any]) -> str:
-    """Describe how the first of two fingerprints differs from the second."""
-    if one.get("algorithm") != other.get("algorithm"):
-        return f"version {one.get('algorithm')} of the algorithm, not {other.get('algorithm')}"
-    return f"the model {one.get('model')!s:.12}, not {other.get('model')!s:.12}"
+def model_difference(one: Manifest, other: Manifest) -> str:
+    """Describe how the first of two stores' models or algorithms differs from the second."""
+    version, other_version = one.fingerprint.get("algorithm"), other.fingerprint.get("algorithm")
+    if version != other_version:
+        return f"version {version} of the algorithm, not {other_version}"
+    return f"{_model_name(one)}, not {_model_name(other)}"
+
+
+def _model_name(manifest: Manifest) -> str:
+    name = manifest.weights.get("model", "the shipped model")
+    return f"{name} ({manifest.fingerprint.get('model')!s:.12})"
 
 
 def list_digest(source: Source) -> str:

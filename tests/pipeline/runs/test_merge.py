@@ -79,6 +79,21 @@ def test_tars_keep_their_classes(tmp_path, store):
     assert merged.image_bytes("cat/0.tar/x.bmp") == picture(1)
 
 
+def test_the_new_folders_of_the_keys_are_classes_only_where_the_stores_had_none(tmp_path):
+    def merged_classes(name, *folders):
+        for seed, key in enumerate(["2024/cat", "2024/dog", "2025/cat", "2025/owl"]):
+            put(tmp_path / f"all/{key}/x.bmp", seed)
+        sources = [open_source(tmp_path / "all" / folder) for folder in folders]
+        stores = [store_from(tmp_path / f"{name}{i}", s) for i, s in enumerate(sources)]
+        return regionmill.ProposalDataset(merge(stores, tmp_path / name)).classes
+
+    assert merged_classes("years", "2024", "2025") == ["cat", "dog", "owl"]
+    assert merged_classes("kinds", "2024/cat", "2024/dog") == ["cat", "dog"]
+    put(tmp_path / "all/2026/bat/x.bmp", 9)
+    updated = update_store(tmp_path / "years", open_source(tmp_path / "all"))
+    assert regionmill.ProposalDataset(updated).classes == ["bat", "cat", "dog", "owl"]
+
+
 def test_refusals_write_nothing(make, tmp_path, store):
     one = make("a", range(3))
     kept = shutil.move(one.url, tmp_path / "kept.zarr")
@@ -89,7 +104,11 @@ def test_refusals_write_nothing(make, tmp_path, store):
     for stores, out, message in [
         ([kept, changed], store, r"001\.bmp has two different contents"),
         ([kept, make("b", [0], proposer=GridProposer(top_k=3))], store, "top_k 3, not 1000"),
-        ([kept, make("c", [0], proposer=other_model)], store, "the model other, not grid"),
+        (
+            [kept, make("c", [0], proposer=other_model)],
+            store,
+            r"\(other\), not the shipped model \(grid",
+        ),
         ([local, elsewhere], store, "no common root"),
         ([kept], changed.url, "is another store"),
         ([kept, changed], kept, "one of the stores"),

@@ -162,7 +162,7 @@ def test_a_rerun_does_not_read_through_unchanged_tars(run, images, store, tmp_pa
         ("{images} {tmp}/new --coco {tmp}/other/x.png", "Not a directory"),
         ("{images} {tmp}/new --coco {tmp}/new/rle", "separate folders"),
         ("{images} {tmp}/other", "is not a store, and holds 'x.png'"),
-        ("{images} {tmp}/other/x.png", "Not a directory"),
+        ("{images} {tmp}/other/x.png", "is a file, and a store is a folder"),
         ("{images} {tmp}/s.zarr --top-k 7", "top_k 1000, not 7"),
         ("{images} {tmp}/s.zarr --method gls", "method fast, not gls"),
         (
@@ -184,6 +184,21 @@ def test_refusals_are_one_line_and_change_nothing(
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1
     assert contents(tmp_path) == before
+
+
+def test_an_unquoted_pattern_gets_a_hint(images, store, capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["run", *map(str, sorted(images.iterdir())), str(store)])
+    error = capsys.readouterr().err
+    assert "47 too many" in error and "in quotes" in error
+
+
+def test_the_summary_and_the_status_tell_the_filters_and_what_was_left_out(run, own_images, store):
+    (own_images / "raw.dng").write_bytes(b"")
+    summary = run(own_images, store, box_nms=0.7, part=(0, 16))
+    assert "passed over 'raw.dng'" in str(summary)
+    for text in (str(summary), describe("", status(store))):
+        assert "resolution 512, box_nms 0.7" in text
 
 
 def test_a_lost_mount_exits_non_zero(run, images, store, tmp_path, capsys):
@@ -257,4 +272,5 @@ def test_a_list_of_paths_and_the_summary_of_images_that_were_much_shrunk(run, tm
     assert summary.store.keys == list(map(str, paths))
     assert summary.store.settings["resolution"] == 128
     assert "shrunk more than threefold" in str(summary) and "--resolution" in str(summary)
+    assert "under about 47 pixels wide" in str(summary)
     assert "shrunk" not in str(run(paths, tmp_path / "other.zarr", resolution=200))

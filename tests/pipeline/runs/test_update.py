@@ -174,10 +174,28 @@ def test_another_folder_with_the_same_names_sizes_and_times_is_refused(folder, s
         store_from(store, open_source(tmp_path / "other"))
 
 
-def test_verify_finds_a_change_that_keeps_size_and_time(folder, made, store):
+def test_a_change_that_keeps_size_and_time_is_found_and_a_chmod_is_none(folder, made, store, reads):
     stat = (folder / "07.bmp").stat()
+    while (folder / "07.bmp").stat().st_ctime_ns == stat.st_ctime_ns:  # a coarse clock
+        put(folder / "07.bmp", 99)
+        os.utime(folder / "07.bmp", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    (folder / "08.bmp").chmod(0o600)
+    assert stale_images(made).changed == ["07.bmp"] and len(reads) <= 2
+    assert_fresh(update_store(store, open_source(folder), proposer := Counting()), folder)
+    assert proposer.calls == 1
+
+
+def test_verify_finds_a_change_that_the_file_system_hides(folder, made, store, monkeypatch):
+    stat, before = Origin.stat, made.origin.stat(made.keys)
+
+    def stat_with_old_versions(origin, keys):
+        stats = stat(origin, keys)
+        stats.versions[:] = [before.versions[made.position(key)] for key in keys]
+        return stats
+
+    monkeypatch.setattr(Origin, "stat", stat_with_old_versions)
     put(folder / "07.bmp", 99)
-    os.utime(folder / "07.bmp", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert not stale_images(made)
     (folder / "08.bmp").unlink()
     state = status(made, verify=True)
     assert (state["changed"], state["unreadable"], state["damaged"]) == (["07.bmp"], ["08.bmp"], {})
@@ -328,7 +346,8 @@ def test_the_command_is_killed_and_two_parts_finish_the_update(
 def test_readers_follow_a_run_on_a_copy(run, folder, store, tmp_path):
     run(folder, store)
     copy = shutil.copytree(folder, tmp_path / "copy")
-    assert run(copy, store).tried == 0
+    summary = run(copy, store)
+    assert summary.tried == 0 and summary.store.origin.root == str(copy)
     put(copy / "03.bmp", 101)
     assert stale_images(regionmill.open(store)).changed == ["03.bmp"]
     shutil.rmtree(copy)
