@@ -2,7 +2,7 @@
 
   coco          one results file, for pycocotools' loadRes and COCOeval
   coco-dataset  a COCO data set, for most trainers; with --polygons, for CVAT and Label Studio
-  yolo          a folder of images, polygons and a data.yaml, which Ultralytics trains on
+  yolo          a folder of images, objects' polygons and a data.yaml, for Ultralytics
   parquet       one table with a row per proposal, for pandas, DuckDB and Dask
   crops         a folder with each proposal's picture; with --tars, as WebDataset tars
   detectron2    a pickle of boxes, for Detectron2 and wetectron
@@ -10,9 +10,10 @@
   sa1b          a folder with a JSON file per image, as in SA-1B
   labelmap      a folder with a PNG per image that partitions it, for DetCon
 
-For pseudo-labels, give --objects:
+For pseudo-labels, give --objects. yolo takes the objects by itself, unless you give --top-k:
 
-  regionmill export photos.zarr dataset/ --format yolo --objects
+  regionmill export photos.zarr labels.json --format coco-dataset --polygons --objects
+  regionmill export photos.zarr dataset/ --format yolo
 
 OUT.index.jsonl, or index.jsonl in a folder, says which key has which id.
 """

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, Unpack
 import numpy as np
 
 from regionmill.keywords import with_keywords
+from regionmill.methods import METHODS
 from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.export_plan import ExportPlan, with_ids, with_unique_names
 from regionmill.pipeline.export_worker import Exported, estimate_bytes, export_shards
@@ -76,7 +77,8 @@ def export(
         "labelmap". By default "parquet" for a name that ends in .parquet, "crops" for .tar, and
         else "coco".
     top_k : int, optional
-        How many proposals an image at most, after the filters. By default, all.
+        How many proposals an image at most, after the filters. By default, all, but "yolo" then
+        takes the whole objects.
     orientation : {"upright", "stored"}, optional
         The frame, in place of the one that the format's consumers use.
     truth : path or URL, optional
@@ -127,6 +129,8 @@ def export(
     options = Options(regions=regions, polygons=polygons, rle=rle, background=background, tars=tars)
     formats.check_options(name, options)
     store = open_at(store, root)
+    if name == "yolo" and top_k is None and "objects" not in filters:
+        filters["objects"] = _needs_objects_picked(store)
     plan = ExportPlan(
         store=store,
         out=url,
@@ -155,6 +159,15 @@ def export(
             else:
                 _write_file(plan, chosen, header, cluster, size)
         _report(plan, about_the_others)
+
+
+def _needs_objects_picked(store: Store) -> bool:
+    """Whether the store holds overlapping proposals. Raises if its method cannot pick objects."""
+    method = store.settings["method"]
+    if not METHODS[method].predicts_iou:
+        cause = f"YOLO's labels are whole objects, which {method} cannot pick"
+        raise files.refusal(store.url, f"{cause}: give --top-k, or run another method")
+    return not store.settings.get("objects")
 
 
 def _header(plan: ExportPlan) -> index.Header:
@@ -216,12 +229,12 @@ def _prepare_folder(
     plan: ExportPlan, format: FolderFormat, header: index.Header, positions: np.ndarray
 ) -> None:
     """Delete the earlier export, and list the files to come, so that they are known as ours."""
-    ownership.clear_folder(plan.out, plan.rows(positions), format.shared_files)
+    ownership.clear_folder(plan.out, plan.rows(positions))
     files.remove_partial_files(plan.out)  # of an export that was killed
     lines = (row.line(header.orientation) for row in plan.rows(positions))
     index.write(index.location(plan.out, is_folder=True), header, lines)
     for name, data in format.shared_files.items():
-        files.write(files.join(plan.out, name), data)
+        files.write(files.join(plan.out, name), data, replace=False)  # the user may have edited it
 
 
 def _write_folder(plan: ExportPlan, header: index.Header, cluster: Cluster, size: int) -> None:
@@ -233,7 +246,7 @@ def _write_folder(plan: ExportPlan, header: index.Header, cluster: Cluster, size
 def _export_all(
     plan: ExportPlan, cluster: Cluster, scratch: str | None, size: int
 ) -> Generator[Exported, None, None]:
-    """Yield what became of each shard, in order. `size` is the estimate of the whole export."""
+    """Yield the workers' results, in order. `size` is the estimate of the whole export."""
     store = plan.store
     shards = range(store.shard_count)
     step = _shards_in_a_task(store, cluster, size)
@@ -249,7 +262,7 @@ def _export_all(
 
 
 def _shards_in_a_task(store: Store, cluster: Cluster, size: int) -> int:
-    """Several of a remote store's, so that a worker can read the next while it encodes one."""
+    """Give a task several shards of a remote store, so that it can read while it encodes."""
     if files.is_local(store.url):
         return 1
     workers = cluster.cores if cluster.is_local else _CLUSTER_WORKERS
@@ -263,8 +276,8 @@ def _report(plan: ExportPlan, about_the_others: str) -> None:
     _say(f"Wrote {files.redact(plan.out)}. Keys and ids: {where}")
     if about_the_others:
         _say(f"{'Empty' if plan.format.lists_failed else 'No'} entries: {about_the_others}")
-    if plan.ids and (unlabelled := plan.ids.count(None)):
-        _say(f"Left out {unlabelled:,} images that the truth does not list")
+    if plan.ids is not None and None in plan.ids:
+        _say(f"Left out {plan.ids.count(None):,} images that the truth does not list")
     if plan.format_name == "detectron2" and plan.store.origin.kind == "voc" and plan.ids is None:
         _say("Ids are numbers. For VOC, Detectron2 needs --ids stem, and wetectron --ids digits")
     only_objects = plan.selection.filters.get("objects") or plan.store.settings.get("objects")

@@ -42,13 +42,13 @@ class ExportPlan:
         return self.format.needs_masks or self.selection.needs_masks or for_options or for_areas
 
     def included(self, positions: np.ndarray) -> np.ndarray:
-        """Those of `positions` that the truth, if there is one, does not leave out."""
+        """Return those of `positions` that the truth, if there is one, does not leave out."""
         if self.ids is None:
             return positions
         return positions[[self.ids[position] is not None for position in positions.tolist()]]
 
     def name(self, position: int, key: str) -> str:
-        """What the format calls an image: its file in a folder, or its key for MMDetection."""
+        """Return an image's file in a folder, or its key for MMDetection, or else nothing."""
         if self.format_name == "mmdet":
             return names.mmdet_key(self.store.origin, key)
         if not isinstance(self.format, FolderFormat):
@@ -59,7 +59,7 @@ class ExportPlan:
         return self.format.name(names.own_file(self.store.origin, key) + mark, self.options)
 
     def rows(self, positions: np.ndarray) -> Iterator[index.Row]:
-        """The rows that name the files which a folder will hold, for the images at `positions`."""
+        """Yield a row for each image at `positions`, which names the files that it will get."""
         wanted = set(positions.tolist())
         ids = self.store.ids if self.ids is None else self.ids
         for position, (key, image_id) in enumerate(zip(self.store.keys, ids, strict=True)):
@@ -114,9 +114,10 @@ def with_unique_names(plan: ExportPlan) -> ExportPlan:
     if plan.format_name == "mmdet":
         what = "the same last folder and file name, by which MMDetection looks images up"
         _refuse_repeats(plan.store, _repeated_names(plan), what)
-    elif plan.is_folder and not plan.options.tars and (clashing := _repeated_names(plan)):
-        plan = replace(plan, clashing=frozenset(clashing))
-        _refuse_repeats(plan.store, _repeated_names(plan), "the same file in this export")
+    elif plan.is_folder and not plan.options.tars:
+        plan = replace(plan, clashing=frozenset(_repeated_names(plan)))
+        if plan.clashing:
+            _refuse_repeats(plan.store, _repeated_names(plan), "the same file in this export")
     return plan
 
 

@@ -1,7 +1,9 @@
 """A worker's part of an export: read some shards, and encode their images."""
 
+import math
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -11,25 +13,27 @@ from regionmill.pipeline.export_plan import ExportPlan
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files
-from regionmill.storage.exports import index, opencv
+from regionmill.storage.exports import index, opencv, pictures
 from regionmill.storage.exports.formats import CROPS_TAR, FileFormat, FolderFormat
-from regionmill.storage.exports.items import Item
+from regionmill.storage.exports.items import Item, NamedFile
 from regionmill.storage.exports.sections import Part
 from regionmill.storage.store.image import Image
 from regionmill.storage.store.selection import read_files
 from regionmill.storage.threads import map_ahead
 
 _SHARDS_AHEAD = 4
-_WRITING_THREADS = 16
-_SAMPLED_IMAGES, _SAMPLED_BYTES = 12, 16 << 20  # for the size estimate
-_DISK_BLOCK = 4096  # the least that a file takes on most disks
+_WRITING_THREADS = 32
+# The size estimate encodes this many images, or stops once they have this many bytes.
+_SAMPLED_IMAGES, _SAMPLED_BYTES = 12, 16 << 20
+# Past this many pixels, it also stops at this share of the job, since one core does all of it.
+_SAMPLED_PIXELS, _SAMPLED_SHARE = 20_000_000, 0.05
 
 
 class Exported(NamedTuple):
-    """What became of one shard."""
+    """What a worker has made of some images."""
 
-    rows: bytes  # its lines of the index
-    parts: Sequence[Part] = ()  # its share of a single file; a folder's files are written already
+    rows: bytes  # their lines of the index
+    parts: Sequence[Part] = ()  # their share of a single file; a folder's files are written already
 
 
 def export_shards(plan: ExportPlan, scratch: str | None, shards: Sequence[int]) -> list[Exported]:
@@ -43,80 +47,98 @@ def export_shards(plan: ExportPlan, scratch: str | None, shards: Sequence[int]) 
 
     if plan.is_folder and not files.exists(index.location(plan.out, is_folder=True)):
         raise files.refusal(plan.out, "a worker cannot see this folder: export to shared storage")
-    read_ahead = map_ahead(read, shards, _SHARDS_AHEAD)
+    by_shard = (_items(plan, images) for images in map_ahead(read, shards, _SHARDS_AHEAD))
     with files.refusing(plan.out):
-        return [_export_items(plan, _items(plan, images), scratch) for images in read_ahead]
+        if isinstance(plan.format, FileFormat):
+            return [_encode_parts(plan, plan.format, items, scratch) for items in by_shard]
+        if plan.options.tars:
+            return [_write_tar(plan, items) for items in by_shard]
+        # As one stream, so that no shard waits for the last uploads of the one before.
+        return [_write_files(plan, plan.format, chain.from_iterable(by_shard))]
 
 
 def estimate_bytes(plan: ExportPlan, positions: np.ndarray) -> int:
-    """The size of the export of the images at `positions`, judged by encoding a few of them."""
-    sampled = positions[:: max(1, len(positions) // _SAMPLED_IMAGES)].tolist()
+    """Return the size of the export of the images at `positions`, by encoding a few of them."""
+    step = max(1, math.ceil(len(positions) / _SAMPLED_IMAGES))
+    sampled = positions[::step].tolist()
     images = map_ahead(lambda at: plan.store.image(at, masks=True), sampled, _SAMPLED_IMAGES)
-    sizes: list[int] = []
+    format = CROPS_TAR if plan.options.tars else plan.format
+
+    count = size = pixels = 0
     for item in _items(plan, list(images)):
-        sizes.append(_encoded_bytes(plan, item))
-        if sum(sizes) > _SAMPLED_BYTES:
+        count += 1
+        size += format.size(item, plan.options)
+        pixels += math.prod(item.proposals.size)
+        is_slow = pixels > _SAMPLED_PIXELS and count >= _SAMPLED_SHARE * len(positions)
+        if is_slow or size > _SAMPLED_BYTES:
             break
-    return sum(sizes) * len(positions) // max(len(sizes), 1)
+    return size * len(positions) // max(count, 1)
 
 
-def _encoded_bytes(plan: ExportPlan, item: Item) -> int:
-    if isinstance(plan.format, FileFormat):
-        return plan.format.size(item, plan.options)
-    if plan.options.tars:
-        return CROPS_TAR.size(item, plan.options)
-    contents = plan.format.encode(item, plan.options).values()
-    return sum(-(-len(data) // _DISK_BLOCK) * _DISK_BLOCK for data in contents)
+def _encode_parts(
+    plan: ExportPlan, format: FileFormat, items: Iterable[Item], scratch: str | None
+) -> Exported:
+    rows = []
 
-
-def _export_items(plan: ExportPlan, items: Iterable[Item], scratch: str | None) -> Exported:
-    rows: list[index.Row] = []
-
-    def noted() -> Iterator[Item]:
+    def with_rows_noted() -> Iterator[Item]:
         for item in items:
             rows.append(_row(item))
             yield item
 
-    parts: Sequence[Part] = ()
-    if isinstance(plan.format, FileFormat):
-        parts = plan.format.encode(noted(), plan.options, scratch)
-    elif plan.options.tars:
-        members = CROPS_TAR.encode(noted(), plan.options, None)
-        if rows:
-            with files.atomic(files.join(plan.out, rows[0].name)) as file:
-                CROPS_TAR.assemble(file, [members], plan.options, None)
-    else:
-        rows = _write_files(plan, plan.format, items)
-    return Exported(b"".join(row.line(plan.selection.orientation) for row in rows), parts)
+    parts = format.parts(with_rows_noted(), plan.options, scratch)
+    return Exported(_lines(plan, rows), parts)
 
 
-def _write_files(plan: ExportPlan, format: FolderFormat, items: Iterable[Item]) -> list[index.Row]:
+def _write_tar(plan: ExportPlan, items: Iterator[Item]) -> Exported:
+    """Write one shard's crops straight into its tar. A shard without images has none."""
+    first = next(items, None)
+    if first is None:
+        return Exported(b"")
+    rows = []
+    with files.atomic(files.join(plan.out, first.name)) as file:
+        for item in chain([first], items):
+            rows.append(_row(item))
+            for (members,) in pictures.crop_members([item], plan.options):
+                file.write(members)
+        file.write(pictures.TAR_END)
+    return Exported(_lines(plan, rows))
+
+
+def _write_files(plan: ExportPlan, format: FolderFormat, items: Iterable[Item]) -> Exported:
     """Write the items' files, in threads, while the next ones are encoded."""
     rows = []
 
-    def encoded() -> Iterator[tuple[str, bytes]]:
+    def encoded() -> Iterator[NamedFile]:
         for item in items:
-            contents = format.encode(item, plan.options)
-            main = item.name if item.name in contents else ""
-            others = tuple(name for name in contents if name != main)
-            rows.append(_row(item)._replace(name=main, files=others))
-            yield from contents.items()
+            row = _row(item)._replace(name="")  # crops have no main file
+            others = []
+            for name, data in format.encode(item, plan.options):
+                if name == item.name:
+                    row = row._replace(name=name, crc32=zlib.crc32(data))
+                else:
+                    others.append(name)
+                yield name, data
+            rows.append(row._replace(files=tuple(others)))
 
-    def write(file: tuple[str, bytes]) -> None:
+    def write(file: NamedFile) -> None:
         name, data = file
         files.write(files.join(plan.out, name), data)
 
     for _ in map_ahead(write, encoded(), _WRITING_THREADS):
         pass
-    return rows
+    return Exported(_lines(plan, rows))
 
 
 def _row(item: Item) -> index.Row:
     return index.Row(item.key, item.image_id, item.orientation, item.exif, item.name)
 
 
+def _lines(plan: ExportPlan, rows: Iterable[index.Row]) -> bytes:
+    return b"".join(row.line(plan.selection.orientation) for row in rows)
+
+
 def _items(plan: ExportPlan, images: Sequence[Image]) -> Iterator[Item]:
-    """The items of those of `images` that are to be exported, one at a time."""
+    """Yield an item for each of `images` that is to be exported."""
     listed = [image for image in images if image.record.ok or plan.format.lists_failed]
     if plan.ids is not None:
         listed = [image for image in listed if plan.ids[image.entry.position] is not None]
@@ -141,15 +163,15 @@ def _items(plan: ExportPlan, images: Sequence[Image]) -> Iterator[Item]:
 
 
 def _proposals(plan: ExportPlan, image: Image, orientation: str) -> tuple[Proposals, str]:
-    """An image's proposals and their frame: `orientation`, unless only the other fits the truth."""
+    """Return the proposals and their frame: `orientation`, unless the truth has the other."""
     if not image.record.ok:
         pixel = LabelMap.stretched(np.zeros((1, 1)), (1, 1))
         return Proposals(pixel, np.zeros((0, 1), np.uint8), np.zeros(0)), orientation
 
     exif = image.record.exif
     proposals = plan.selection(image).reoriented(exif, plan.selection.orientation, orientation)
-    labelled = plan.sizes and plan.sizes[image.entry.position]
-    if not labelled or labelled == proposals.size:
+    labelled = None if plan.sizes is None else plan.sizes[image.entry.position]
+    if labelled is None or labelled == proposals.size:
         return proposals, orientation
 
     other = "stored" if orientation == "upright" else "upright"
@@ -161,7 +183,7 @@ def _proposals(plan: ExportPlan, image: Image, orientation: str) -> tuple[Propos
 
 
 def _unturned_by_opencv(plan: ExportPlan, images: Sequence[Image]) -> set[str]:
-    """The keys of the photos whose orientation `cv2.imread` ignores."""
+    """Return the keys of the photos whose orientation `cv2.imread` ignores."""
     turned = [image for image in images if image.record.ok and image.record.exif != 1]
     keys = [image.entry.key for image in turned]
     contents = plan.store.origin.read_many(keys, [image.entry.span for image in turned])

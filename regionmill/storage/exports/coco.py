@@ -2,14 +2,19 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import files
-from regionmill.storage.exports.items import Item, Options
+from regionmill.storage.exports.items import Item, NamedFile, Options, Pieces
 
 SEPARATOR = b",\n"
-CATEGORY = {"id": 1, "name": "object", "supercategory": "object"}
+DATASET_JOINTS = (
+    b'{"info":{},"licenses":[],"categories":[{"id":1,"name":"object","supercategory":"object"}],\n'
+    b'"annotations":[',
+    b'],\n"images":[',
+    b"]}\n",
+)
 
 _IDS_PER_IMAGE = 1_000_000  # an annotation's id follows from its image's position and its rank
 _RESULT_BYTES, _RLE_BYTES_PER_COLUMN = 110, 1.7
@@ -21,7 +26,7 @@ def results(proposals: Proposals, image_id: int | str, category_id: int | str) -
 
     They have no `bbox`: given one, `loadRes` would take the box's area for the mask's.
     """
-    return entries(
+    return _entries(
         [
             {"image_id": image_id, "category_id": category_id, "segmentation": rle, "score": score}
             for rle, score in zip(proposals.rles(), proposals.scores.tolist(), strict=True)
@@ -43,25 +48,27 @@ def estimate(images: int, top_k: int | None, width: int = 500) -> int:
     return int(images * (top_k or _USUAL_COUNT) * (_RESULT_BYTES + _RLE_BYTES_PER_COLUMN * width))
 
 
-def result_pieces(item: Item, options: Options) -> tuple[bytes]:
-    """An image's piece of a results file."""
-    return (results(item.proposals, item.image_id, options.category_id),)
+def result_pieces(items: Iterable[Item], options: Options) -> Iterator[Pieces]:
+    """Yield each image's piece of a results file."""
+    for item in items:
+        yield (results(item.proposals, item.image_id, options.category_id),)
 
 
-def dataset_pieces(item: Item, options: Options) -> tuple[bytes, bytes]:
-    """An image's pieces of a data set's `annotations` and `images`."""
-    segmentations = _polygons(item.proposals) if options.polygons else item.proposals.rles()
-    constant = {"image_id": item.image_id, "category_id": CATEGORY["id"], "iscrowd": 0}
-    image = {"id": item.image_id, **_image_fields(item)}
-    return entries(_annotations(item, segmentations, constant)), entries([image])
+def dataset_pieces(items: Iterable[Item], options: Options) -> Iterator[Pieces]:
+    """Yield each image's pieces of a data set's `annotations` and `images`."""
+    for item in items:
+        segmentations = _polygons(item.proposals) if options.polygons else item.proposals.rles()
+        constant = {"image_id": item.image_id, "category_id": 1, "iscrowd": 0}
+        image = {"id": item.image_id, **_image_fields(item)}
+        yield _entries(_annotations(item, segmentations, constant)), _entries([image])
 
 
-def sa1b_file(item: Item, _options: Options) -> dict[str, bytes]:
-    """An image's file in SA-1B's form, by name."""
+def sa1b_file(item: Item, _options: Options) -> Iterator[NamedFile]:
+    """Yield an image's file in SA-1B's form."""
     height, width = item.proposals.size
     annotations = _annotations(item, item.proposals.rles(), {"crop_box": [0, 0, width, height]})
     image = {"image_id": item.image_id, **_image_fields(item)}
-    return {item.name: entries([{"image": image, "annotations": annotations}])}
+    yield item.name, _entries([{"image": image, "annotations": annotations}])
 
 
 def _image_fields(item: Item) -> dict[str, int | str]:
@@ -72,10 +79,11 @@ def _image_fields(item: Item) -> dict[str, int | str]:
 def _polygons(proposals: Proposals) -> list[list[list[int]]]:
     from regionmill.regions.polygons import polygons  # loads OpenCV
 
-    return [
-        [piece.ravel().tolist() for piece in polygons(proposals.label_map, bits, box)]
-        for bits, box in zip(proposals.bits, proposals.boxes, strict=True)
-    ]
+    segmentations = []
+    for bits, box in zip(proposals.bits, proposals.boxes, strict=True):
+        pieces = polygons(proposals.label_map, bits, box)
+        segmentations.append([piece.ravel().tolist() for piece in pieces])
+    return segmentations
 
 
 def _annotations(
@@ -92,20 +100,22 @@ def _annotations(
         strict=True,
     )
     first_id = item.position * _IDS_PER_IMAGE + 1
-    return [
-        {
+    annotations = []
+    for rank, (segmentation, (x0, y0, x1, y1), area, score, iou) in enumerate(rows):
+        annotation = {
             "id": first_id + rank,
             **constant,
             "segmentation": segmentation,
             "bbox": [x0, y0, x1 - x0, y1 - y0],
             "area": area,
             "score": score,
-            **({} if math.isnan(iou) else {"predicted_iou": iou}),
         }
-        for rank, (segmentation, (x0, y0, x1, y1), area, score, iou) in enumerate(rows)
-    ]
+        if not math.isnan(iou):
+            annotation["predicted_iou"] = iou
+        annotations.append(annotation)
+    return annotations
 
 
-def entries(values: Sequence[object]) -> bytes:
+def _entries(values: Sequence[object]) -> bytes:
     """The JSON of a list, without its brackets, so that lists can be joined as they stream."""
     return json.dumps(values, separators=(",", ":"), check_circular=False)[1:-1].encode()

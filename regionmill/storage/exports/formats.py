@@ -1,14 +1,17 @@
 """The table of export formats, and the choice of one by the output's name."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
 from regionmill.errors import RegionmillError
 from regionmill.storage import files
 from regionmill.storage.exports import coco, parquet, pickles, pictures, sections, yolo
-from regionmill.storage.exports.items import Item, Options
+from regionmill.storage.exports.items import Item, NamedFile, Options, Pieces
 from regionmill.storage.exports.sections import Part
+
+_DISK_BLOCK = 4096  # the least that a file takes on most disks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,44 +30,28 @@ class FolderFormat(Format):
     """A folder with one or more files for each image."""
 
     name: Callable[[str, Options], str]  # of an image's main file, from its path without extension
-    encode: Callable[[Item, Options], dict[str, bytes]]
+    encode: Callable[[Item, Options], Iterator[NamedFile]]
     shared_files: Mapping[str, bytes] = field(default_factory=dict)
+
+    def size(self, item: Item, options: Options) -> int:
+        """Return about how many bytes an image's files take on a disk."""
+        lengths = (len(data) for _, data in self.encode(item, options))
+        return sum(math.ceil(length / _DISK_BLOCK) * _DISK_BLOCK for length in lengths)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileFormat(Format):
-    """One file, made from the parts that workers encode."""
+    """One file of one or more sections, joined from the pieces that workers encode."""
 
     kind: str  # of file, as in `_KINDS`
+    encode: Callable[[Iterable[Item], Options], Iterator[Pieces]]
+    joints: tuple[bytes, ...] = (b"", b"")  # the bytes before, between and after the sections
+    separator: bytes = b""  # between two pieces of a section
 
-    def encode(self, items: Iterable[Item], options: Options, scratch: str | None) -> list[Part]:
-        """Return some images' parts, as files in `scratch` if there is one."""
-        raise NotImplementedError
-
-    def assemble(
-        self,
-        file: IO[bytes],
-        parts: Iterable[Sequence[Part]],
-        options: Options,
-        scratch: str | None,
-    ) -> None:
-        """Write the whole file from the results of `encode`, in order."""
-        raise NotImplementedError
-
-    def size(self, item: Item, options: Options) -> int:
-        """Return about how many bytes an image adds to the file."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Sections(FileFormat):
-    pieces: Callable[[Item, Options], tuple[bytes, ...]]  # an image's piece of each section
-    joints: tuple[bytes, ...]  # the bytes before, between and after the sections
-    separator: bytes = b""
-
-    def encode(self, items: Iterable[Item], options: Options, scratch: str | None) -> list[Part]:
-        pieces = (self.pieces(item, options) for item in items)
-        return sections.gather(pieces, len(self.joints) - 1, self.separator, scratch)
+    def parts(self, items: Iterable[Item], options: Options, scratch: str | None) -> list[Part]:
+        """Return some images' part of each section, as a file in `scratch` if there is one."""
+        section_count = len(self.joints) - 1
+        return sections.gather(self.encode(items, options), section_count, self.separator, scratch)
 
     def assemble(
         self,
@@ -73,15 +60,16 @@ class _Sections(FileFormat):
         options: Options,
         scratch: str | None,
     ) -> None:
+        """Write the whole file from the results of `parts`, in order."""
         sections.join(file, parts, self.joints, self.separator, scratch)
 
     def size(self, item: Item, options: Options) -> int:
-        return sum(map(len, self.pieces(item, options)))
+        """Return about how many bytes an image adds to the file."""
+        return sum(sum(map(len, pieces)) for pieces in self.encode([item], options))
 
 
 class _Parquet(FileFormat):
-    def encode(self, items: Iterable[Item], options: Options, scratch: str | None) -> list[Part]:
-        return sections.gather(parquet.encode(items, options), 1, b"", scratch)
+    """Its pieces are Arrow batches, which the writer compresses into row groups."""
 
     def assemble(
         self,
@@ -96,21 +84,19 @@ class _Parquet(FileFormat):
         return parquet.size(item, options)
 
 
-_DATASET_START = b'{"info":{},"licenses":[],"categories":[%b],\n' % coco.entries([coco.CATEGORY])
-
 FORMATS: dict[str, FileFormat | FolderFormat] = {
-    "coco": _Sections(
+    "coco": FileFormat(
         kind="JSON",
         orientation="stored",
-        pieces=coco.result_pieces,
+        encode=coco.result_pieces,
         joints=(b"[", b"]\n"),
         separator=coco.SEPARATOR,
     ),
-    "coco-dataset": _Sections(
+    "coco-dataset": FileFormat(
         kind="JSON",
         options=("polygons",),
-        pieces=coco.dataset_pieces,
-        joints=(_DATASET_START + b'"annotations":[', b'],\n"images":[', b"]}\n"),
+        encode=coco.dataset_pieces,
+        joints=coco.DATASET_JOINTS,
         separator=coco.SEPARATOR,
     ),
     "yolo": FolderFormat(
@@ -120,7 +106,7 @@ FORMATS: dict[str, FileFormat | FolderFormat] = {
         encode=yolo.encode,
         shared_files={"data.yaml": yolo.DATA_FILE},
     ),
-    "parquet": _Parquet(kind="Parquet", options=("rle",), needs_masks=False),
+    "parquet": _Parquet(kind="Parquet", encode=parquet.encode, options=("rle",), needs_masks=False),
     "crops": FolderFormat(
         options=("background", "tars"),
         needs_masks=False,
@@ -128,18 +114,18 @@ FORMATS: dict[str, FileFormat | FolderFormat] = {
         name=lambda stem, options: f"{stem}_*{pictures.crop_extension(options)}",
         encode=pictures.crop_files,
     ),
-    "detectron2": _Sections(
+    "detectron2": FileFormat(
         kind="pickle",
         needs_masks=False,
         lists_failed=True,
-        pieces=pickles.detectron2_pieces,
+        encode=pickles.detectron2_pieces,
         joints=pickles.DETECTRON2_JOINTS,
     ),
-    "mmdet": _Sections(
+    "mmdet": FileFormat(
         kind="pickle",
         needs_masks=False,
         lists_failed=True,
-        pieces=pickles.mmdet_pieces,
+        encode=pickles.mmdet_pieces,
         joints=pickles.MMDET_JOINTS,
     ),
     "sa1b": FolderFormat(name=lambda stem, _: f"{stem}.json", encode=coco.sa1b_file),
@@ -148,12 +134,12 @@ FORMATS: dict[str, FileFormat | FolderFormat] = {
     ),
 }
 
-CROPS_TAR = _Sections(
+CROPS_TAR = FileFormat(
     kind="tar",
     options=("background", "tars"),
     needs_masks=False,
     needs_images=True,
-    pieces=pictures.crop_members,
+    encode=pictures.crop_members,
     joints=(b"", pictures.TAR_END),
 )
 
@@ -171,6 +157,12 @@ _WRITERS = {
     "Parquet": ("parquet",),
     "pickle": ("detectron2", "mmdet"),
     "tar": ("crops",),
+}
+_SWITCHES = {
+    "polygons": "--polygons",
+    "rle": "--rle",
+    "background": "--no-background",
+    "tars": "--tars",
 }
 _NEVER_WRITTEN = {
     *(".arrow", ".csv", ".feather", ".h5", ".jsonl", ".mat", ".npy", ".npz", ".pt", ".pth"),
@@ -206,9 +198,8 @@ def choose(name: str | None, out: str) -> tuple[str, FileFormat | FolderFormat]:
 
 def check_options(name: str, options: Options) -> None:
     """Raise if a switch is set that the format would ignore."""
-    for switch in ("polygons", "rle", "background", "tars"):
+    for switch, flag in _SWITCHES.items():
         is_set = getattr(options, switch) != getattr(Options, switch)
         if is_set and switch not in FORMATS[name].options:
             owner = next(other for other in FORMATS if switch in FORMATS[other].options)
-            flag = "no-background" if switch == "background" else switch
-            raise RegionmillError(f"--{flag} is for --format {owner}, not {name}")
+            raise RegionmillError(f"{flag} is for --format {owner}, not {name}")

@@ -27,6 +27,7 @@ class Row(NamedTuple):
     exif: int = 1
     name: str = ""  # its file in the export, or its key in MMDetection's pickle
     files: Sequence[str] = ()  # any further files: a copy of the image, or its crops
+    crc32: int | None = None  # of its file in a folder, which shows if the user has edited that
 
     def line(self, usual_orientation: str) -> bytes:
         """The row as a line of JSON, without the fields that have their usual values."""

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from regionmill.regions.proposals import Proposals
 
+Pieces = tuple[bytes, ...]  # the next bytes of each section of a single file
+NamedFile = tuple[str, bytes]  # a file of a folder: its name in the folder, and its content
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:

@@ -15,9 +15,12 @@ IDS = ("store", "stem", "digits")
 def stem_id(origin: Origin, key: str, as_number: bool) -> int | str:
     """The id that Detectron2 gives a VOC image, or as a number the one that wetectron does."""
     stem = posixpath.splitext(posixpath.basename(origin.path(key)))[0]
-    if as_number and not re.search(r"\d", stem):
+    if not as_number:
+        return stem
+    digits = re.sub(r"\D", "", stem)
+    if not digits:
         raise RegionmillError(f"--ids digits: the name of {key} has no digit")
-    return int(re.sub(r"\D", "", stem)) if as_number else stem
+    return int(digits)
 
 
 def own_file(origin: Origin, key: str) -> str:
@@ -39,5 +42,7 @@ def repeated(names: Iterable[object]) -> list[int]:
     """The positions of the names that occur more than once, equal ones side by side."""
     hashes = np.fromiter((hash(str(name)) for name in names), np.int64)
     order = np.argsort(hashes, kind="stable")
-    twins = np.diff(hashes[order]) == 0
-    return order[np.append(twins, False) | np.append(False, twins)].tolist()
+    equal_neighbours = np.diff(hashes[order]) == 0
+    equals_next = np.append(equal_neighbours, False)
+    equals_previous = np.append(False, equal_neighbours)
+    return order[equals_next | equals_previous].tolist()

@@ -4,12 +4,12 @@ Workers make Arrow record batches, and one writer gathers those into row groups.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from regionmill.errors import RegionmillError
-from regionmill.storage.exports.items import Item, Options
+from regionmill.storage.exports.items import Item, Options, Pieces
 from regionmill.storage.exports.sections import Part, opened
 
 _ROW_BYTES = 22  # in the file, without RLE
@@ -17,12 +17,39 @@ _BATCH_ROWS = 16_384
 _ROW_GROUP_BYTES = 32 << 20  # in memory
 
 
-def encode(items: Iterable[Item], options: Options) -> Iterator[tuple[bytes]]:
+class _ImageRows(NamedTuple):
+    """One image's values. Its `Proposals` do not wait for a batch, as their masks may be large."""
+
+    key: str
+    image_id: int | str
+    size: tuple[int, int]
+    boxes: np.ndarray
+    areas: np.ndarray
+    scores: np.ndarray
+    predicted_iou: np.ndarray
+    rles: list[str]
+
+    @classmethod
+    def of(cls, item: Item, options: Options) -> "_ImageRows":
+        proposals = item.proposals
+        return cls(
+            key=item.key,
+            image_id=str(item.image_id) if options.text_ids else item.image_id,
+            size=proposals.size,
+            boxes=proposals.boxes,
+            areas=proposals.areas,
+            scores=proposals.scores,
+            predicted_iou=proposals.predicted_iou,
+            rles=[rle["counts"] for rle in proposals.rles()] if options.rle else [],
+        )
+
+
+def encode(items: Iterable[Item], options: Options) -> Iterator[Pieces]:
     """Yield serialised record batches that hold the items' proposals."""
-    waiting: list[Item] = []
+    waiting: list[_ImageRows] = []
     rows = 0
     for item in items:
-        waiting.append(item)
+        waiting.append(_ImageRows.of(item, options))
         rows += len(item.proposals)
         if rows >= _BATCH_ROWS:
             yield (_batch(waiting, options),)
@@ -53,8 +80,8 @@ def assemble(file: IO[bytes], parts: Iterable[Sequence[Part]], options: Options)
 def size(item: Item, options: Options) -> int:
     """Return about how many bytes an image's rows take."""
     _arrow()  # so that an export without it stops before any work
-    rles = item.proposals.rles() if options.rle else []
-    return len(item.key) + _ROW_BYTES * len(item.proposals) + sum(len(r["counts"]) for r in rles)
+    rows = _ImageRows.of(item, options)
+    return len(rows.key) + _ROW_BYTES * len(rows.scores) + sum(map(len, rows.rles))
 
 
 def _schema(options: Options) -> Any:
@@ -66,38 +93,37 @@ def _schema(options: Options) -> Any:
         "area": pa.int64(),
         **dict.fromkeys(("score", "predicted_iou"), pa.float32()),
         **dict.fromkeys(("width", "height"), pa.int32()),
-        **({"rle": pa.string()} if options.rle else {}),
     }
+    if options.rle:
+        columns["rle"] = pa.string()
     return pa.schema(columns)
 
 
-def _batch(items: Sequence[Item], options: Options) -> bytes:
+def _batch(images: Sequence[_ImageRows], options: Options) -> bytes:
     pa = _arrow()
-    found = [item.proposals for item in items]
-    counts = np.array([len(proposals) for proposals in found])
-    image_of_row = np.repeat(np.arange(len(items)), counts)
+    counts = np.array([len(image.scores) for image in images])
+    image_of_row = np.repeat(np.arange(len(images)), counts)
     first_row_of_image = np.cumsum(counts) - counts
 
-    ids = [str(item.image_id) if options.text_ids else item.image_id for item in items]
-    x0, y0, x1, y1 = np.concatenate([proposals.boxes for proposals in found]).T
-    heights, widths = np.array([proposals.size for proposals in found]).T
-    predicted_iou = np.concatenate([proposals.predicted_iou for proposals in found])
+    x0, y0, x1, y1 = np.concatenate([image.boxes for image in images]).T
+    heights, widths = np.array([image.size for image in images]).T
+    predicted_iou = np.concatenate([image.predicted_iou for image in images])
     columns = {
-        "key": pa.array([item.key for item in items]).take(image_of_row),
-        "image_id": pa.array(ids).take(image_of_row),
+        "key": pa.array([image.key for image in images]).take(image_of_row),
+        "image_id": pa.array([image.image_id for image in images]).take(image_of_row),
         "rank": np.arange(len(image_of_row)) - first_row_of_image[image_of_row],
         "x0": x0,
         "y0": y0,
         "x1": x1,
         "y1": y1,
-        "area": np.concatenate([proposals.areas for proposals in found]),
-        "score": np.concatenate([proposals.scores for proposals in found]),
+        "area": np.concatenate([image.areas for image in images]),
+        "score": np.concatenate([image.scores for image in images]),
         "predicted_iou": pa.array(predicted_iou, mask=np.isnan(predicted_iou)),
         "width": widths[image_of_row],
         "height": heights[image_of_row],
     }
     if options.rle:
-        columns["rle"] = [rle["counts"] for proposals in found for rle in proposals.rles()]
+        columns["rle"] = [rle for image in images for rle in image.rles]
     return bytes(pa.record_batch(columns, _schema(options)).serialize())
 
 

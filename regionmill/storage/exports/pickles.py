@@ -1,11 +1,12 @@
 """Detectron2's and MMDetection's pickles, in pieces, so that they can be written as a stream."""
 
 import pickle
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from regionmill.storage.exports.items import Item, Options
+from regionmill.storage.exports.items import Item, Options, Pieces
 
 _PROTOCOL = 3  # the last without frames, so that separately pickled values can be joined
 _START = pickle.PROTO + bytes([_PROTOCOL]) + pickle.EMPTY_DICT
@@ -18,28 +19,27 @@ class Floats:
         self.values = values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.ndarray, (
-            self.values.shape,
-            "<f4",
-            bytearray(self.values.astype("<f4").tobytes()),
-        )
+        buffer = bytearray(self.values.astype("<f4").tobytes())
+        return np.ndarray, (self.values.shape, "<f4", buffer)
 
 
-def detectron2_pieces(item: Item, _options: Options) -> tuple[bytes, ...]:
-    """An image's item in each of the lists of `DETECTRON2_JOINTS`."""
-    values = Floats(item.proposals.boxes), Floats(item.proposals.scores), item.image_id
-    return tuple(_opcodes(value) + pickle.APPEND for value in values)
+def detectron2_pieces(items: Iterable[Item], _options: Options) -> Iterator[Pieces]:
+    """Yield each image's entry in each of the lists of `DETECTRON2_JOINTS`."""
+    for item in items:
+        values = Floats(item.proposals.boxes), Floats(item.proposals.scores), item.image_id
+        yield tuple(_opcodes(value) + pickle.APPEND for value in values)
 
 
-def mmdet_pieces(item: Item, _options: Options) -> tuple[bytes]:
-    """An image's item in the dict of `MMDET_JOINTS`."""
-    value = {"bboxes": Floats(item.proposals.boxes), "scores": Floats(item.proposals.scores)}
-    return (_opcodes(item.name) + _opcodes(value) + pickle.SETITEM,)
+def mmdet_pieces(items: Iterable[Item], _options: Options) -> Iterator[Pieces]:
+    """Yield each image's entry in the dict of `MMDET_JOINTS`."""
+    for item in items:
+        value = {"bboxes": Floats(item.proposals.boxes), "scores": Floats(item.proposals.scores)}
+        yield (_opcodes(item.name) + _opcodes(value) + pickle.SETITEM,)
 
 
 def _opcodes(value: object) -> bytes:
     """The opcodes that put `value` on the unpickler's stack."""
-    return pickle.dumps(value, _PROTOCOL)[2:-1]
+    return pickle.dumps(value, _PROTOCOL)[2:-1]  # without PROTO, its argument, and STOP
 
 
 def _dict_of_lists(*keys: str) -> tuple[bytes, ...]:

@@ -25,17 +25,18 @@ _SCRATCH = ".sections"
 def scratch_for(out: str) -> Iterator[str]:
     """A scratch folder, on the output's own disk if that is local."""
     folder, name = os.path.split(out)
+    parent = None
     if files.is_local(out):
+        parent = folder
         os.makedirs(folder, exist_ok=True)
         _remove_leftovers(folder, name)
-    parent = folder if files.is_local(out) else None
     prefix = f".{name[:48]}."
     with tempfile.TemporaryDirectory(_SCRATCH, prefix, parent, ignore_cleanup_errors=True) as path:
         yield path
 
 
 def _remove_leftovers(folder: str, name: str) -> None:
-    """What a killed export to this name left may be very large."""
+    """Delete the scratch files of a killed export to this name, which may be very large."""
     for left in files.names(folder):
         if left.rsplit(".", 2)[0] in (f".{name}", f".{name}.{index.NAME}"):
             if left.endswith(_SCRATCH):
@@ -45,12 +46,12 @@ def _remove_leftovers(folder: str, name: str) -> None:
 
 
 def gather(
-    images: Iterable[Sequence[bytes]], sections: int, separator: bytes, scratch: str | None
+    encoded: Iterable[Sequence[bytes]], sections: int, separator: bytes, scratch: str | None
 ) -> list[Part]:
     """Return a part for each section, in which each piece has the separator before it."""
     with ExitStack() as stack:
         parts: list[Any] = [stack.enter_context(_new_part(scratch)) for _ in range(sections)]
-        for pieces in images:
+        for pieces in encoded:
             for part, piece in zip(parts, pieces, strict=True):
                 if piece:
                     part.writelines((separator, piece))
@@ -89,8 +90,8 @@ def join(
         targets = [file, *waiting]
         to_skip = [len(separator)] * len(targets)  # a section's first piece has no separator
         file.write(first_joint)
-        for one_workers in parts:
-            for section, part in enumerate(one_workers):
+        for parts_of_shard in parts:
+            for section, part in enumerate(parts_of_shard):
                 with opened(part) as source:
                     to_skip[section] -= len(source.read(to_skip[section]))
                     shutil.copyfileobj(source, targets[section], 1 << 20)

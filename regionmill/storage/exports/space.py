@@ -15,7 +15,8 @@ def require(url: str, size: int) -> str:
     if not files.is_local(url):
         return line
     path = Path(url).absolute()
-    free = shutil.disk_usage(next(at for at in (path, *path.parents) if at.exists())).free
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    free = shutil.disk_usage(nearest).free
     if free < size:
         raise RegionmillError(
             f"{line}, but its disk has {_readable(free)} free: choose another, or a lower --top-k"

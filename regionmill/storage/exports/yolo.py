@@ -4,9 +4,11 @@ The images are copies. Ultralytics saves over any JPEG that it takes for damaged
 phone's motion photo, and through a link it would do that to the user's original.
 """
 
+from collections.abc import Iterator
+
 from regionmill.storage import files, images
 from regionmill.storage.exports import pictures
-from regionmill.storage.exports.items import Item, Options
+from regionmill.storage.exports.items import Item, NamedFile, Options
 
 DATA_FILE = b"""\
 # Model-labelled objects from regionmill. Paths are relative to this file.
@@ -38,10 +40,11 @@ def image_name(label: str, file_name: str) -> str:
     return _IMAGES + label.removeprefix(_LABELS).removesuffix(".txt") + extension
 
 
-def encode(item: Item, _options: Options) -> dict[str, bytes]:
-    """An image's label file and its copy, by name."""
+def encode(item: Item, _options: Options) -> Iterator[NamedFile]:
+    """Yield an image's label file and its copy."""
+    yield item.name, _labels(item)
     copy = image_name(item.name, item.file_name)
-    return {item.name: _labels(item), copy: _plain_file(item, files.extension(copy))}
+    yield copy, _plain_file(item, files.extension(copy))
 
 
 def _labels(item: Item) -> bytes:
@@ -68,4 +71,4 @@ def _plain_file(item: Item, extension: str) -> bytes:
         with images.opened(item.data) as picture:
             if picture.mode in ("RGB", "L"):
                 return item.data
-    return pictures.encode(images.decode(item.data, item.orientation).pixels, extension)
+    return pictures.encode(images.load(item.data, item.orientation).pixels, extension)

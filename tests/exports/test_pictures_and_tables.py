@@ -2,7 +2,9 @@
 
 import io
 import json
+import shutil
 import tarfile
+import tracemalloc
 
 import cv2
 import numpy as np
@@ -14,22 +16,16 @@ from pycocotools.coco import COCO
 
 import regionmill
 from regionmill import Proposals, RegionmillError
+from regionmill.pipeline import export_worker
 from regionmill.storage.exports import index, parquet
 from regionmill.storage.sources import open_source
-from tests.helpers import random_proposals, scene
-from tests.pipeline.test_export import GOOD, KEYS, export, written
+from tests.exports.helpers import GOOD, KEYS, export, written
+from tests.helpers import GridProposer, random_proposals, scene
 from tests.stores import store_from, store_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
 
 PHOTOS = ["a.jpg", "a.png", "deep/b.tif", "images/c.v2.png"]
-
-
-@pytest.fixture
-def store(tmp_path):
-    results = [random_proposals(seed, count=5 + seed) for seed in range(len(KEYS))]
-    results[2] = "truncated file"
-    return store_of(tmp_path / "s.zarr", results, KEYS, shard_size=2)
 
 
 @pytest.fixture
@@ -74,6 +70,57 @@ def test_yolo_pairs_each_image_with_its_polygons(photos, tmp_path):
             assert np.array_equal(cv2.fillPoly(np.zeros((40, 60), np.uint8), [polygon], 1), mask)
 
 
+def test_yolo_takes_the_objects_unless_told_otherwise(photos, tmp_path):
+    def lines(store, **options):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        regionmill.export(store, tmp_path / "out", "yolo", **options)
+        return (tmp_path / "out/labels/train/deep/b.txt").read_text().count("\n")
+
+    assert lines(photos) == len(photos["deep/b.tif"].filter(objects=True)) == 3
+    assert (lines(photos, top_k=5), lines(photos, objects=False)) == (5, 16)
+    source = open_source(tmp_path / "in")
+    picked = store_from(
+        tmp_path / "o.zarr", source, GridProposer(objects=True, min_confidence=0.19)
+    )
+    assert lines(picked) == 5
+    unscored = store_from(tmp_path / "g.zarr", source, GridProposer(method="gls"))
+    with pytest.raises(RegionmillError, match="gls cannot pick: give --top-k"):
+        lines(unscored)
+
+
+def test_corrected_labels_and_an_edited_data_file_are_never_lost(photos, tmp_path):
+    out = export(photos, tmp_path / "yolo", "--format", "yolo")
+    (out / "data.yaml").write_text("val: mine")
+    (out / "labels/train/deep/b.txt").write_text("0 0 0 1 0 1 1\n")
+    before = written(out)
+    with pytest.raises(RegionmillError, match=r"deep/b\.txt: has been edited"):
+        regionmill.export(photos, out, "yolo")
+    assert written(out) == before
+
+    (out / "labels/train/deep/b.txt").unlink()
+    export(photos, out, "--format", "yolo")
+    assert (out / "data.yaml").read_text() == "val: mine"
+
+
+@pytest.mark.parametrize("tars", [False, True])
+def test_crops_are_written_as_they_are_made(tmp_path, monkeypatch, tars):
+    monkeypatch.setattr(export_worker, "_WRITING_THREADS", 2)
+    (tmp_path / "in").mkdir()
+    Image.fromarray(scene(size=(300, 400))[0]).save(tmp_path / "in/a.jpg")
+    found = random_proposals(size=(300, 400), count=200)
+    proposer = GridProposer()
+    monkeypatch.setattr(GridProposer, "__call__", lambda *_, **__: found)
+    store = store_from(tmp_path / "s.zarr", open_source(tmp_path / "in"), proposer)
+    regionmill.export(store, tmp_path / "warm", "crops", top_k=1)
+    tracemalloc.start()
+    try:
+        regionmill.export(store, tmp_path / "out", "crops", tars=tars)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < sum(map(len, written(tmp_path / "out").values())) / 4
+
+
 @pytest.mark.parametrize("format", ["yolo", "crops"])
 def test_pixels_come_from_the_images_of_the_run(photos, tmp_path, format):
     moved = (tmp_path / "in").rename(tmp_path / "moved")
@@ -95,6 +142,7 @@ def test_crops_in_a_folder_follow_the_latest_export(photos, tmp_path):
     for row in rows:
         expected = photos[row.key][:2].crops(pixels(photos, row.key), background=False)
         assert np.array_equal([Image.open(out / n).convert("RGB") for n in row.files], expected)
+        assert all(np.array(Image.open(out / name))[..., 3].min() == 255 for name in row.files)
 
 
 @pytest.mark.parametrize("flags", [("crops.tar",), ("tars", "--format", "crops", "--tars")])

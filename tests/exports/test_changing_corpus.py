@@ -13,8 +13,8 @@ import regionmill
 from regionmill import RegionmillError
 from regionmill.storage.exports import index
 from regionmill.storage.sources import open_source
+from tests.exports.helpers import export, written
 from tests.helpers import random_proposals, scene
-from tests.pipeline.test_export import export, written
 from tests.stores import store_from, store_of, update_store, write_images
 
 
