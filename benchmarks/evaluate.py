@@ -5,6 +5,7 @@ With --release DIR, a checkout of another version is timed on the same results f
 
 import argparse
 import json
+import resource
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,19 @@ def timed(checkout, proposals, truth, split, repeats):
     command = [sys.executable, "-c", TIMER, arguments]
     done = subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)
+
+
+def command_seconds(checkout, proposals, truth, split, repeats):
+    """Processor seconds of the whole command, with its start."""
+    command = [sys.executable, "-m", "regionmill", "evaluate", proposals, "--truth", truth]
+    command += ["--workers", "1", *(["--split", split] if split else [])]
+    times = []
+    for _ in range(repeats):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run(command, cwd=checkout, stdout=subprocess.DEVNULL, check=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    return min(times)
 
 
 def encoded(mask):
@@ -104,6 +118,13 @@ def rows(folder, args):
     yield "`Proposals.rles` and pycocotools' `iou` on the same", f"{seconds * 1e3:.1f} ms", ""
     yield row("Its export, as a results file", folder / "export.json", voc, split, count)
     yield row("The same results with names as ids", folder / "named.json", voc, split, count)
+    arguments = folder / "named.json", voc, split
+    seconds, compared = command_seconds(here, *arguments, args.repeats), ""
+    if args.release is not None:
+        released = command_seconds(args.release, *arguments, args.repeats)
+        compared = f"{released / count * 1e3:,.1f} ms: {released / seconds:.1f}x"
+    title = f"The whole command on those {count} images, with its start"
+    yield title, f"{seconds / count * 1e3:,.1f} ms", compared
     crowded = write_crowded_image(folder)
     yield row("100 results on an image with 3,000 objects", *crowded, None, 1, release_repeats=0)
 

@@ -102,14 +102,15 @@ def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str
     from regionmill.storage.store.selection import Selection
 
     store = Store(args.target, args.images)
-    if args.key is None:
+    if args.key is None and len(store) > 1:
         raise RegionmillError(f"name an image of the store too, such as {store.keys[0]}")
+    key = store.keys[0] if args.key is None else args.key
     orientation = settings.pop("orientation", "upright")
     top_k = settings.pop("top_k")
     unused = sorted(settings.keys() - set(FILTERS))
     if unused:
         raise RegionmillError(f"--{unused[0].replace('_', '-')} is for an image, not for a store")
-    by_position = args.key.isdecimal() and args.key not in store and int(args.key) < len(store)
-    image = store.image(int(args.key) if by_position else args.key)
+    by_position = key.isdecimal() and key not in store and int(key) < len(store)
+    image = store.image(int(key) if by_position else key)
     selection = Selection.of(store, top_k, settings, orientation)
     return store.origin.url(image.entry.key), view(image, selection, _DRAWN_SIDE)

@@ -22,7 +22,7 @@ from regionmill.storage.truth import Label, Objects, Truth, match
 from regionmill.storage.truth.frames import other_size
 
 GALLERY_IMAGES, GALLERY_PROPOSALS, GALLERY_BYTES = 24, 300, 12_000_000
-_GALLERY_SIDE, _MISS_SIDE = 512, 256
+_GALLERY_SIDE, _MAX_GALLERY_SIDE, _MISS_SIDE = 512, 1536, 256
 _TRUTH_COLOUR, _PROPOSAL_COLOUR = (48, 240, 88), (255, 60, 200)
 
 
@@ -51,12 +51,14 @@ class Pictures:
     def gallery(self, finished: np.ndarray) -> list[GalleryItem]:
         """Draw images spread evenly over the positions `finished`, as many as the page holds."""
         items, room = [], GALLERY_BYTES
+        # A store of a high resolution has small things, which need larger pictures.
+        side = min(max(self.store.settings["resolution"], _GALLERY_SIDE), _MAX_GALLERY_SIDE)
         chosen = np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES))
         for position in finished[chosen.astype(int)].tolist():
-            seen = self._view(position, "upright", _GALLERY_SIDE)
+            seen = self._view(position, "upright", side)
             if seen is None:
                 continue
-            item = _gallery_item(self.store.keys[position], seen)
+            item = _gallery_item(self.store.keys[position], seen, side)
             size = len(str(item))
             if size <= room:
                 items.append(item)
@@ -94,8 +96,8 @@ class Pictures:
             return None
 
 
-def _gallery_item(key: str, seen: View) -> GalleryItem:
-    picture, shown = drawing.fitted(seen.pixels, seen.proposals[:GALLERY_PROPOSALS], _GALLERY_SIDE)
+def _gallery_item(key: str, seen: View, side: int) -> GalleryItem:
+    picture, shown = drawing.fitted(seen.pixels, seen.proposals[:GALLERY_PROPOSALS], side)
     predicted = [None if np.isnan(iou) else round(iou, 2) for iou in shown.predicted_iou.tolist()]
     return {
         "key": key,

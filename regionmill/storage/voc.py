@@ -62,23 +62,20 @@ def _has(url: str, *folders: str) -> bool:
 def share_split(split: str | None, source: object, truth: object) -> tuple[str | None, str | None]:
     """Return the split for the source and that for the truth: None for one that has no splits.
 
-    Raises
-    ------
-    RegionmillError
-        If a split is given, and neither is a VOC root.
+    A split that the truth does not take goes to the source, which refuses it if it has none.
     """
     if split is None:
         return None, None
     in_source = isinstance(source, str | os.PathLike) and is_root(files.normalize(source))
     in_truth = isinstance(truth, str | os.PathLike) and has_labels(files.normalize(truth))
-    if not (in_source or in_truth):
-        raise no_splits(split, source if isinstance(source, str | os.PathLike) else "the list")
-    return split if in_source else None, split if in_truth else None
+    if not in_truth:
+        return split, None
+    return split if in_source else None, split
 
 
 def no_splits(split: str, location: files.Location) -> RegionmillError:
     """Return the error for a split that does not apply."""
-    cause = f"a split needs a VOC root, and this is none, so {split!r} would choose nothing"
+    cause = f"a split needs a VOC root or Parquet files, so {split!r} would choose nothing"
     return files.refusal(os.fspath(location), cause)
 
 

@@ -42,6 +42,13 @@ def test_objects_are_drawn_however_many(folder, capsys):
     assert "the top 16 objects" in capsys.readouterr().out
 
 
+def test_a_store_of_one_image_needs_no_key(folder):
+    (folder / "images/bad.png").unlink()
+    store_from("one.zarr", open_source("images"), GridProposer())
+    assert main(["show", "one.zarr"]) == 0
+    assert (folder / "a.proposals.png").exists()
+
+
 def test_an_image_is_proposed_for(folder):
     put(folder / "photo.jpg", file_bytes(scene()[0], "JPEG"))
     cheap = ["--method", "gls", "--superpixels", "fh", "--triplets", "0"]

@@ -180,7 +180,8 @@ def labelled(
     source_split, truth_split = voc.share_split(split, source, truth_location)
     listed = open_source(source, split=source_split, images=images)
     if truth is None and not listed.origin.annotated and not _has_sa1b_files(source):
-        raise files.refusal(os.fspath(source), "is no VOC root or COCO file, so name its truth")
+        cause = "is no VOC root or COCO file, so give its labels, as in --truth masks/"
+        raise files.refusal(os.fspath(source), cause)
     opened = open_truth(
         truth_location,
         split=truth_split,
