@@ -10,7 +10,7 @@ from PIL import Image
 from skimage import data as samples
 
 from regionmill.storage import images
-from regionmill.storage.images import progressive, reduction
+from regionmill.storage.images import block_means, reduction
 
 PHOTO = cv2.resize(samples.astronaut(), (803, 601))
 
@@ -57,7 +57,21 @@ def as_ycck(cmyk):
     return cmyk[:transform] + b"\2" + cmyk[transform + 1 :]
 
 
-PROGRESSIVE = {
+def one_component_after_another():
+    """Join three grey files into a sequential colour one, as `cjpeg -scans` would write it."""
+    scans = b""
+    for number, plane in enumerate(Image.fromarray(PHOTO).convert("YCbCr").split(), 1):
+        file = io.BytesIO()
+        plane.save(file, "JPEG", quality=98)
+        head, scan = file.getvalue().split(b"\xff\xda\0\x08\1\1")
+        scans += b"\xff\xda\0\x08\1" + bytes([number]) + scan.removesuffix(b"\xff\xd9")
+    head = head.replace(b"\xff\xc0\0\x0b", b"\xff\xc0\0\x11")  # the frame's header grows
+    head = head.replace(b"\1\1\x11\0\xff", b"\3\1\x11\0\2\x11\0\3\x11\0\xff")
+    return head + scans + b"\xff\xd9"
+
+
+SEVERAL_SCANS = {
+    "sequential": one_component_after_another,
     "4:4:4": lambda: saved(progressive=True, subsampling=0, quality=95),
     "4:2:2": lambda: saved(progressive=True, subsampling=1),
     "4:2:0, turned": lambda: saved(progressive=True, subsampling=2, exif=6),
@@ -69,9 +83,9 @@ PROGRESSIVE = {
 }
 
 
-@pytest.mark.parametrize("kind", PROGRESSIVE)
-def test_a_huge_progressive_jpeg_gives_libjpegs_picture_without_it(kind, monkeypatch):
-    data = PROGRESSIVE[kind]()
+@pytest.mark.parametrize("kind", SEVERAL_SCANS)
+def test_a_huge_jpeg_of_several_scans_gives_libjpegs_picture_without_it(kind, monkeypatch):
+    data = SEVERAL_SCANS[kind]()
     expected = images.load(data, needed=shrunk_by(16))
     monkeypatch.setattr(reduction, "_MAX_COEFFICIENT_BYTES", 0)
     monkeypatch.delattr(Image.core, "jpeg_decoder")
@@ -80,13 +94,19 @@ def test_a_huge_progressive_jpeg_gives_libjpegs_picture_without_it(kind, monkeyp
     assert error(picture.pixels, expected.pixels) < (3 if kind.startswith("4:2") else 1.5)
 
 
+def test_a_huge_jpeg_of_one_scan_is_left_to_libjpeg(monkeypatch):
+    monkeypatch.setattr(reduction, "_MAX_COEFFICIENT_BYTES", 0)
+    monkeypatch.delattr(block_means, "eighth")
+    assert images.load(saved(), needed=shrunk_by(16)).pixels.shape == (75, 100, 3)
+
+
 def test_a_huge_progressive_jpeg_that_is_cut_or_damaged_is_a_bad_image(monkeypatch):
     monkeypatch.setattr(reduction, "_MAX_COEFFICIENT_BYTES", 0)
     data = saved(progressive=True)
     for length in (1000, len(data) // 2, len(data) - 2):
         with pytest.raises(images.BadImage, match="truncated"):
             images.load(data[:length], needed=shrunk_by(16))
-    first_scan = next(segment.coded for segment in progressive._segments(data) if segment.coded)
+    first_scan = next(segment.coded for segment in block_means._segments(data) if segment.coded)
     with pytest.raises(images.BadImage, match="damaged"):
         images.load(data.replace(first_scan, first_scan[:500]), needed=shrunk_by(16))
 

@@ -1,8 +1,8 @@
-"""Decode a huge progressive JPEG at an eighth of its size, in little memory.
+"""Decode a huge JPEG of several scans, such as a progressive one, at an eighth of its size.
 
 libjpeg holds all 64 coefficients of every 8x8 block of such a file, however small a picture it is
-asked for: over 1 GB at the pixel limit. An eighth needs only each block's mean, its DC
-coefficient, which the file keeps in scans of their own (ITU-T T.81, annexes B, C and G).
+asked for: over 1 GB at the pixel limit. An eighth needs only each block's mean, which is its first
+or DC coefficient. The format is that of ITU-T T.81, annexes B, C, F and G.
 """
 
 import math
@@ -18,7 +18,10 @@ from regionmill.jit import kernel
 from regionmill.storage.images.formats import BadImage
 
 _HUFFMAN_TABLES, _RESTART_INTERVAL, _SCAN = b"\xff\xc4", b"\xff\xdd", b"\xff\xda"
-_PROGRESSIVE_HUFFMAN_FRAME, _END = b"\xff\xc2", b"\xff\xd9"
+_SEQUENTIAL_FRAMES, _PROGRESSIVE_FRAME = (b"\xff\xc0", b"\xff\xc1"), b"\xff\xc2"  # Huffman-coded
+_END = b"\xff\xd9"
+_AC_TABLE = 0x10  # added to a table's id
+_END_OF_BLOCK = 0  # an AC symbol
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any but those that occur within a scan
 _RESTART_MARKER = re.compile(rb"\xff[\xd0-\xd7]")
 _LONGEST_CODE = 16  # bits
@@ -40,9 +43,17 @@ class _Component(NamedTuple):
     quantization_table: int
 
 
-def is_huffman_coded(data: bytes) -> bool:
-    """Whether a progressive JPEG has the usual coding, the only one that `eighth` reads."""
-    return any(segment.marker == _PROGRESSIVE_HUFFMAN_FRAME for segment in _segments(data))
+def has_several_scans(jpeg: JpegImageFile, data: bytes) -> bool:
+    """Whether a JPEG is progressive, or stores its components in turn, and `eighth` can read it."""
+    is_sequential = False
+    for segment in _segments(data):
+        if segment.marker == _PROGRESSIVE_FRAME:
+            return True
+        is_sequential |= segment.marker in _SEQUENTIAL_FRAMES
+        if segment.marker == _SCAN:
+            component_count, *_ = segment.header
+            return is_sequential and component_count < len(jpeg.layer)
+    return False
 
 
 def eighth(jpeg: JpegImageFile, data: bytes) -> Image.Image:
@@ -50,7 +61,7 @@ def eighth(jpeg: JpegImageFile, data: bytes) -> Image.Image:
     tables: dict[int, np.ndarray] = {}
     restart_interval = 0
     planes: dict[int, Image.Image] = {}
-    for segment in _segments(data):
+    for segment in list(_segments(data)):  # a cut file is found before any work
         if segment.marker == _HUFFMAN_TABLES:
             tables.update(_huffman_tables(segment.header))
         elif segment.marker == _RESTART_INTERVAL:
@@ -62,15 +73,16 @@ def eighth(jpeg: JpegImageFile, data: bytes) -> Image.Image:
 
 def _segments(data: bytes) -> Iterator[_Segment]:
     marker = _MARKER.search(data, 2)  # after the start of the image
-    while marker is not None and marker[0] != _END:
+    while marker is not None:
+        if marker[0] == _END:
+            return
         start = marker.end()
         stop = start + int.from_bytes(data[start : start + 2])
         following = _MARKER.search(data, stop)
-        if following is None:
-            raise BadImage("truncated file")
-        coded = memoryview(data)[stop : following.start()]
+        coded = memoryview(data)[stop : following.start() if following else None]
         yield _Segment(marker[0], data[start + 2 : stop], coded)
         marker = following
+    raise BadImage("truncated file")
 
 
 def _huffman_tables(header: bytes) -> Iterator[tuple[int, np.ndarray]]:
@@ -89,7 +101,7 @@ def _planes_in_scan(
     jpeg: JpegImageFile, scan: _Segment, tables: dict[int, np.ndarray], restart_interval: int
 ) -> Iterator[tuple[int, Image.Image]]:
     """Yield the id and the block means of each component that a scan first gives them for."""
-    _, *selectors, first_coefficient, _, bit_positions = scan.header
+    _, *selectors, first_coefficient, last_coefficient, bit_positions = scan.header
     is_refinement, dropped_bits = divmod(bit_positions, 16)
     if first_coefficient > 0 or is_refinement:  # a mean's last bit is worth about a grey level
         return
@@ -104,10 +116,15 @@ def _planes_in_scan(
     rows, cols = math.ceil(jpeg.height / unit_height), math.ceil(jpeg.width / unit_width)
 
     owners = np.repeat(range(len(scanned)), [part.across * part.down for part in scanned])
-    lookups = np.stack([tables[table_ids >> 4] for table_ids in selectors[1::2]])
+    table_ids = [divmod(pair, 16) for pair in selectors[1::2]]
+    dc_tables = np.stack([tables[dc] for dc, _ in table_ids])
+    ac_tables = None
+    if last_coefficient > 0:
+        ac_tables = np.stack([tables[_AC_TABLE + ac] for _, ac in table_ids])
     unescaped = _RESTART_MARKER.sub(b"", scan.coded).replace(b"\xff\0", b"\xff")
     stream = np.frombuffer(unescaped, np.uint8)
-    values = _decode(stream, lookups, owners, rows * cols, restart_interval or rows * cols)
+    count = rows * cols
+    values = _decode(stream, dc_tables, ac_tables, owners, count, restart_interval or count)
 
     for index, part in enumerate(scanned):
         units = values[:, owners == index].reshape(rows, cols, part.down, part.across)
@@ -121,21 +138,27 @@ def _planes_in_scan(
 
 @kernel
 def _decode(
-    stream: np.ndarray, lookups: np.ndarray, owners: np.ndarray, units: int, restart_interval: int
+    stream: np.ndarray,
+    dc_tables: np.ndarray,
+    ac_tables: np.ndarray | None,
+    owners: np.ndarray,
+    units: int,
+    restart_interval: int,
 ) -> np.ndarray:
     """Return a scan's DC coefficients, int32 (units, blocks in a unit).
 
-    `owners` gives the component of each block in a unit, and `lookups` each one's Huffman table.
+    `owners` gives the component of each block in a unit, and each component has its Huffman
+    tables. A scan without AC coefficients has no `ac_tables`.
     """
     values = np.empty((units, len(owners)), np.int32)
-    previous = np.zeros(len(lookups), np.int32)
+    previous = np.zeros(len(dc_tables), np.int32)
     position = 0  # in bits
     for unit in range(units):
         if unit % restart_interval == 0:
             previous[:] = 0
             position = (position + 7) // 8 * 8
         for block, component in enumerate(owners):
-            length, size = lookups[component, _bits(stream, position, _LONGEST_CODE)]
+            length, size = dc_tables[component, _bits(stream, position, _LONGEST_CODE)]
             if length == 0 or size > _LONGEST_CODE or position >= 8 * len(stream):
                 raise ValueError("a scan is damaged")
             difference = _bits(stream, position + length, size)
@@ -144,7 +167,23 @@ def _decode(
             position += length + size
             previous[component] += difference
             values[unit, block] = previous[component]
+            if ac_tables is not None:
+                position = _past_ac_coefficients(stream, position, ac_tables[component])
     return values
+
+
+@kernel
+def _past_ac_coefficients(stream: np.ndarray, position: int, table: np.ndarray) -> int:
+    """Return the position after the other 63 coefficients of a block."""
+    remaining = 63
+    while remaining > 0:
+        length, symbol = table[_bits(stream, position, _LONGEST_CODE)]
+        zeros, size = divmod(symbol, 16)
+        position += length + size
+        if symbol == _END_OF_BLOCK:
+            break
+        remaining -= zeros + 1
+    return position
 
 
 @kernel
