@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from regionmill.report.viewing import View
 
 DEFAULT_COUNT, MAX_COUNT = 10, 300
-_DRAWN_SIDE = 1600  # the most that `drawing.overlay` uses
 _SUFFIX = ".proposals.png"
 _MARK = "regionmill show"  # in a picture's Software field
 
@@ -33,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--grid", action="store_true", help="give each proposal a tile of its own")
     add("--boxes", action="store_true", help="draw the boxes too")
     add("--images", metavar="DIR", help="where a store's images are now, if they have moved")
-    options.add_filters(parser, top_k=f"{DEFAULT_COUNT}, or {MAX_COUNT} with --objects")
+    options.add_filters(parser, top_k=f"{DEFAULT_COUNT}, or all with --objects")
     options.add_method(parser)
 
 
@@ -42,14 +41,14 @@ def main(args: argparse.Namespace) -> int:
     from regionmill.storage import files
 
     given = options.given(args)
-    settings = {"top_k": MAX_COUNT if given.get("objects") else DEFAULT_COUNT} | given
-    if settings["top_k"] is None or settings["top_k"] > MAX_COUNT:
-        raise RegionmillError(
-            f"a picture holds at most {MAX_COUNT} proposals; give a lower --top-k"
-        )
+    settings = given if given.get("objects") else {"top_k": DEFAULT_COUNT} | given
     target = files.normalize(args.target)
     read = _from_store if args.key is not None or files.is_folder(target) else _from_image
     url, (pixels, proposals) = read(args, settings)
+    # Objects hardly overlap, so one picture holds any number of them.
+    if len(proposals) > MAX_COUNT and (args.grid or not given.get("objects")):
+        cause = f"a picture holds at most {MAX_COUNT} proposals, and these are {len(proposals):,}"
+        raise RegionmillError(f"{cause}; give a lower --top-k")
     out = args.out or f"{PurePosixPath(url if args.key is None else args.key).stem}{_SUFFIX}"
     if files.extension(out) != ".png":
         raise files.refusal(out, "the picture is a PNG, so end its name with .png")
@@ -60,7 +59,7 @@ def main(args: argparse.Namespace) -> int:
     picture = draw(pixels, proposals, boxes=args.boxes)
     files.write(files.normalize(out), _marked_png(picture))
     drawn = "objects" if given.get("objects") else "proposals"
-    print(f"{files.redact(out)}: the top {len(proposals)} {drawn}")
+    print(f"{files.redact(out)}: the top {len(proposals):,} {drawn}")
     return 0
 
 
@@ -86,12 +85,14 @@ def _marked_png(picture: "np.ndarray") -> bytes:
 def _from_image(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, "View"]:
     """Propose for an image. Return its URL, and it with its proposals."""
     from regionmill.proposer import propose
+    from regionmill.regions.drawing import drawn_side
     from regionmill.report.viewing import View, pixels_to_draw
     from regionmill.storage import files
 
-    pixels = pixels_to_draw(args.target, settings.get("orientation", "upright"), _DRAWN_SIDE)
-    # From the file and not from these pixels, so that they are the proposals of `run`.
-    return files.normalize(args.target), View(pixels, propose(args.target, **settings))
+    proposals = propose(args.target, **settings)
+    orientation = settings.get("orientation", "upright")
+    pixels = pixels_to_draw(args.target, orientation, drawn_side(proposals))
+    return files.normalize(args.target), View(pixels, proposals)
 
 
 def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str, "View"]:
@@ -106,11 +107,11 @@ def _from_store(args: argparse.Namespace, settings: dict[str, Any]) -> tuple[str
         raise RegionmillError(f"name an image of the store too, such as {store.keys[0]}")
     key = store.keys[0] if args.key is None else args.key
     orientation = settings.pop("orientation", "upright")
-    top_k = settings.pop("top_k")
+    top_k = settings.pop("top_k", None)
     unused = sorted(settings.keys() - set(FILTERS))
     if unused:
         raise RegionmillError(f"--{unused[0].replace('_', '-')} is for an image, not for a store")
     by_position = key.isdecimal() and key not in store and int(key) < len(store)
     image = store.image(int(key) if by_position else key)
     selection = Selection.of(store, top_k, settings, orientation)
-    return store.origin.url(image.entry.key), view(image, selection, _DRAWN_SIDE)
+    return store.origin.url(image.entry.key), view(image, selection)

@@ -7,9 +7,9 @@ from regionmill.regions import painting
 from regionmill.regions.painting import encode, trace
 from regionmill.regions.proposals import Proposals
 
-__all__ = ["encode", "fitted", "overlay", "tiles", "trace"]
+__all__ = ["drawn_side", "encode", "fitted", "overlay", "tiles", "trace"]
 
-_MIN_SIDE, _MAX_SIDE, _TILE_SIDE = 400, 1600, 320
+_MIN_SIDE, _USUAL_MAX_SIDE = 400, 1600
 
 
 def overlay(pixels: np.ndarray, proposals: Proposals, *, boxes: bool = False) -> np.ndarray:
@@ -27,14 +27,13 @@ def overlay(pixels: np.ndarray, proposals: Proposals, *, boxes: bool = False) ->
     Returns
     -------
     uint8 (h, w, 3)
-        The picture, resized if need be to a longer side of 400 to 1,600 pixels.
+        The picture, with a longer side of 400 to 1,600 pixels, or of the search's resolution.
 
     Examples
     --------
     >>> Image.fromarray(overlay(pixels, proposals[:10]))
     """
-    side = min(max(*proposals.size, _MIN_SIDE), _MAX_SIDE)
-    picture, shown = fitted(pixels, proposals, side)
+    picture, shown = fitted(pixels, proposals, drawn_side(proposals))
     return painting.overlay(picture, shown.label_map, shown.bits, boxes)
 
 
@@ -49,14 +48,20 @@ def tiles(pixels: np.ndarray, proposals: Proposals, *, boxes: bool = False) -> n
     Returns
     -------
     uint8 (h, w, 3)
-        A sheet of tiles, each with a longer side of 320 pixels.
+        A sheet of tiles, each with a longer side of 320 pixels. A small region's is a close-up.
 
     Examples
     --------
     >>> Image.fromarray(tiles(pixels, proposals[:10], boxes=True))
     """
-    picture, shown = fitted(pixels, proposals, _TILE_SIDE)
+    picture, shown = fitted(pixels, proposals, drawn_side(proposals))
     return painting.tiles(picture, shown.label_map, shown.bits, boxes)
+
+
+def drawn_side(proposals: Proposals) -> int:
+    """Return the longer side at which proposals are drawn, which loses none of their detail."""
+    most = max(_USUAL_MAX_SIDE, *proposals.label_map.cells.shape)
+    return min(max(*proposals.size, _MIN_SIDE), most)
 
 
 def fitted(pixels: np.ndarray, proposals: Proposals, side: int) -> tuple[np.ndarray, Proposals]:

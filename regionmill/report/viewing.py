@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regionmill.regions import drawing
 from regionmill.regions.proposals import Proposals
 from regionmill.storage import images
 from regionmill.storage.store.image import Image
@@ -19,9 +20,14 @@ class View(NamedTuple):
     proposals: Proposals
 
 
-def view(image: Image, selection: Selection, side: int) -> View:
-    """Read an image and its selected proposals, to be drawn with a longer side of `side`."""
-    return View(pixels_to_draw(image.read(), selection.orientation, side), selection(image))
+def view(image: Image, selection: Selection, side: int | None = None) -> View:
+    """Read an image and its selected proposals, to be drawn with a longer side of `side`.
+
+    By default, that is the side at which `drawing.overlay` draws them.
+    """
+    proposals = selection(image)
+    side = side or drawing.drawn_side(proposals)
+    return View(pixels_to_draw(image.read(), selection.orientation, side), proposals)
 
 
 def pixels_to_draw(image: images.ImageLike, orientation: str, side: int) -> np.ndarray:

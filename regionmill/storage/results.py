@@ -201,7 +201,9 @@ class _ResultsFile:
         """Return the one image of a file in SA-1B's form, and a data set's images by id."""
         if self.is_list:
             return {}, {}
-        own_image = next(self._items("image"), {}) if b'"image"' in self.head else {}
+        own_image: dict[str, Any] = {}
+        if b'"image"' in self.head:
+            own_image = next(self._items("image"), {})
         # An export lists its images last, and only its polygons need the sizes from there.
         if own_image or (is_export and b'"counts"' in self.head):
             return own_image, {}

@@ -6,6 +6,9 @@ from PIL import Image
 
 from regionmill.cli import main
 from regionmill.regions import drawing
+from regionmill.regions.bits import pack
+from regionmill.regions.labelmap import LabelMap
+from regionmill.regions.proposals import Proposals
 from regionmill.storage.sources import open_source
 from tests.datasets import file_bytes, put
 from tests.helpers import GridProposer, random_proposals, scene
@@ -65,7 +68,6 @@ def test_an_image_is_proposed_for(folder):
         (["out.zarr", "a.png", "-o", "images/a.png"], "is the image itself"),
         (["out.zarr", "a.png", "-o", "images/bad.png"], "was not drawn by this command"),
         (["out.zarr", "a.png", "--method", "gls"], "not for a store"),
-        (["out.zarr", "a.png", "--top-k", "all"], "at most 300"),
         (["images"], "no store"),
         (["gone.jpg"], "no such file"),
     ],
@@ -73,6 +75,28 @@ def test_an_image_is_proposed_for(folder):
 def test_refusals(folder, capsys, arguments, cause):
     assert main(["show", *arguments]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_only_objects_may_be_more_than_the_limit(folder, capsys, monkeypatch):
+    monkeypatch.setattr("regionmill.cli.show.MAX_COUNT", 12)
+    assert main(["show", "out.zarr", "a.png", "--objects", "--min-confidence", "0"]) == 0
+    assert main(["show", "out.zarr", "a.png", "--top-k", "all"]) == 2
+    assert "at most 12" in capsys.readouterr().err
+
+
+def test_a_small_thing_in_a_large_picture_stays_visible():
+    cells = np.zeros((1200, 2400), np.uint16)
+    cells[600:630, 900:930] = 1
+    proposals = Proposals(
+        LabelMap.stretched(cells, cells.shape), pack(np.array([[0, 1]], bool)), [1]
+    )
+    pixels = np.uint8(np.dstack([cells * 200] * 3))
+    picture = drawing.overlay(pixels, proposals, boxes=True)
+    assert picture.shape == pixels.shape
+    assert len(np.unique(picture[602:628, 902:928].reshape(-1, 3), axis=0)) == 1  # only tinted
+    assert picture[585:600, 900:930].any()  # its number
+    tile = drawing.tiles(pixels, proposals)
+    assert 40**2 < np.count_nonzero((tile == 200).all(axis=2)) < 60**2
 
 
 def test_a_changed_image_is_never_shown(folder, capsys):
