@@ -50,7 +50,7 @@ def parse_arguments():
     add = parser.add_argument
     add("source", metavar="SOURCE")
     add("store", metavar="STORE")
-    add("--split", metavar="S", help="of a VOC root")
+    add("--split", metavar="S", help="of a VOC root or of Parquet files")
     add("--jobs", type=int, default=10, metavar="N", help="SLURM jobs at a time (default: 10)")
     add("--cores", type=int, default=8, metavar="N", help="for each job (default: 8)")
     add("--time", default="04:00:00", help="for each job (default: 04:00:00)")

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources = "a folder, list of paths, VOC root, COCO file, or tar, zip or Parquet files"
     add("source", metavar="SOURCE", help=f"{sources}; put a pattern in quotes")
     add("store", metavar="STORE", help="the store to make, resume or update: a path or URL")
-    add("--split", metavar="S", help="of a VOC root: train, val, ...")
+    add("--split", metavar="S", help="of a VOC root or of Parquet files: train, val, ...")
     add("--images", metavar="DIR", help="the images of a COCO file, VOC root or list, if elsewhere")
     add("--truth", metavar="PATH", help="print recall against this ground truth")
     add("--skip-difficult", action="store_true", help="leave VOC's difficult objects out of recall")

@@ -86,7 +86,8 @@ def run(
     Parameters
     ----------
     source : path, URL, or list of them
-        A folder, a text file of paths, a VOC root, a COCO file, archives, or the images' paths.
+        A folder, a text file of paths, a VOC root, a COCO file, tar, zip or Parquet files, or the
+        images' paths.
     store : path or URL
         The store to make, resume or update.
     method : {"fast", "deep", "gls", "multicue"}, optional
@@ -99,7 +100,7 @@ def run(
     retry_failed : bool
         Try every failed image again, and not only those whose files have changed.
     split : str, optional
-        Which of a VOC root's images, such as "val".
+        Which images of a VOC root or of Parquet files, such as "val".
     images : path or URL, optional
         The folder of a COCO file's, a VOC root's or a list's images, if it is not the usual one.
     truth : path or URL, optional

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import cloudpickle
@@ -14,6 +15,7 @@ from regionmill.pipeline.cluster import Cluster
 from regionmill.pipeline.dask_clients import local_client
 from regionmill.pipeline.processes import Pool, head_start
 from regionmill.pipeline.schedule import map_tasks
+from regionmill.pipeline.worker import load_libraries
 
 
 @pytest.fixture(scope="module", params=["this process", "processes", "dask"])
@@ -71,6 +73,12 @@ def test_a_pool_takes_a_process_that_was_started_early_and_the_others_end():
     assert len(early) == 2 and pid in early and children() == {pid}
     pool.close()
     assert not children()
+
+
+def test_the_head_start_loads_the_libraries():
+    """A worker hides any fault of this function, and would only start more slowly."""
+    load_libraries()
+    assert "regionmill.proposer" in sys.modules
 
 
 def test_a_short_job_stays_in_this_process():
