@@ -25,7 +25,7 @@ from tests.servers import S3Server, SlowProxy
 # One worker, from and to S3, in a process of its own so that the proxy's work does not count.
 EXPORT = """
 import json, sys, time, numpy, regionmill
-from regionmill.pipeline import export as module
+from regionmill.pipeline import export_output as module
 
 def clocks():
     return numpy.array([time.perf_counter(), time.process_time()])
@@ -40,7 +40,7 @@ url, out, options = sys.argv[1:]
 store, in_tasks, module.export_shards = regionmill.open(url), [], timed_task
 store[0].rles()
 began = clocks()
-module.export(store, out, **json.loads(options), allow_stale=True, workers=1, progress=False)
+regionmill.export(store, out, **json.loads(options), allow_stale=True, workers=1, progress=False)
 print(*sum(in_tasks), *clocks() - began)
 """
 EXPORTS = [

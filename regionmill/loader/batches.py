@@ -20,36 +20,76 @@ _PADDED_WITH_MINUS_ONE = ("ranks", "partition")
 
 
 class Sample(TypedDict):
-    """One view of an image, with its n proposals."""
+    """One view of an image, with its n proposals: a dict of NumPy arrays.
+
+    Attributes
+    ----------
+    key : str
+        The image's name in the source.
+    position : int
+        Its index in the store.
+    class_index : int
+        Its class among the loader's `classes`, or -1.
+    image : uint8 (H, W, 3)
+        RGB.
+    boxes : float32 (n, 4)
+        x0, y0, x1, y1, half-open, tight on the masks.
+    scores, predicted_iou : float32 (n,)
+        As in `Proposals`.
+    ranks : int64 (n,)
+        Each proposal's place among the `top_k`. A crop drops those that fall outside it.
+    valid : bool (n,)
+        With `aligned`, which drops none: whether the proposal shows in this view.
+    masks : bool (n, H, W)
+        With `masks`.
+    partition : int64 (H, W)
+        With `partition`: each pixel's region.
+    """
 
     key: str
-    position: int  # in the store
-    class_index: int  # into the loader's `classes`, or -1
-    image: NDArray[np.uint8]  # (H, W, 3), RGB
-    boxes: NDArray[np.float32]  # (n, 4): x0, y0, x1, y1, half-open
-    scores: NDArray[np.float32]  # (n,)
-    predicted_iou: NDArray[np.float32]  # (n,)
-    ranks: NDArray[np.int64]  # (n,): each proposal's place among the `top_k`
-    valid: NotRequired[NDArray[np.bool_]]  # (n,), with `aligned`: whether it shows in this view
-    masks: NotRequired[NDArray[np.bool_]]  # (n, H, W)
-    partition: NotRequired[NDArray[np.int64]]  # (H, W)
+    position: int
+    class_index: int
+    image: NDArray[np.uint8]
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    predicted_iou: NDArray[np.float32]
+    ranks: NDArray[np.int64]
+    valid: NotRequired[NDArray[np.bool_]]
+    masks: NotRequired[NDArray[np.bool_]]
+    partition: NotRequired[NDArray[np.int64]]
 
 
 class Batch(TypedDict):
-    """The fields of B samples, stacked, and padded to the largest H, W and n."""
+    """The fields of B samples as tensors, padded to the largest H, W and n.
+
+    Attributes
+    ----------
+    key : list of str
+    position, class_index : (B,)
+    image : (B, 3, H, W)
+    size : (B, 2)
+        Each image's own H and W.
+    boxes : (B, n, 4)
+    scores, predicted_iou, ranks : (B, n)
+    valid : (B, n)
+        Whether the row holds a proposal: it is neither padding nor outside the view.
+    masks : (B, n, H, W)
+    partition : (B, H, W)
+        It and `ranks` are padded with -1, and the others with zeros.
+    """
 
     key: list[str]
-    position: Tensor  # (B,)
-    class_index: Tensor  # (B,)
-    image: Tensor  # (B, 3, H, W)
-    size: Tensor  # (B, 2): each image's own H and W
-    boxes: Tensor  # (B, n, 4)
-    scores: Tensor  # (B, n)
-    predicted_iou: Tensor  # (B, n)
-    ranks: Tensor  # (B, n)
-    valid: Tensor  # (B, n): neither padding nor outside the view
-    masks: NotRequired[Tensor]  # (B, n, H, W)
-    partition: NotRequired[Tensor]  # (B, H, W)
+    position: Tensor
+    class_index: Tensor
+    image: Tensor
+    size: Tensor
+    boxes: Tensor
+    scores: Tensor
+    predicted_iou: Tensor
+    ranks: Tensor
+    valid: Tensor
+    masks: NotRequired[Tensor]
+    partition: NotRequired[Tensor]
 
 
 @overload

@@ -29,7 +29,8 @@ class ProposalDataset(Loader, Dataset):
     store : Store, path or URL
         A store that `run` wrote.
     top_k : int, optional
-        How many proposals a sample has at most, after the filters. By default, all.
+        How many proposals a sample has at most, after the filters. By default, all. A crop drops
+        those that fall outside it, which leaves fewer: see `aligned`, and a batch's `valid`.
     masks : bool
         Whether to add `masks`, bool (n, H, W).
     transform : callable or list of callables, optional

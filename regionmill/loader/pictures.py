@@ -1,17 +1,14 @@
 """Decode a sample's image, no larger than its views need."""
 
 import math
-from contextlib import nullcontext
 
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
-from regionmill.loader.views import Size
-from regionmill.progress import size_warning_hidden
 from regionmill.storage import images
-from regionmill.storage.store.records import Record
+from regionmill.storage.images.reduction import Size, divisor_for, reduced
 
 _JPEG = b"\xff\xd8"
-_SHARPNESS_MARGIN = 1.5  # how much larger than a view a reduced JPEG stays, as in `images.load`
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -23,37 +20,30 @@ _TO_UPRIGHT = {
 }
 
 
-def decode(data: bytes, record: Record, orientation: str, reduction: float) -> Image.Image:
+def decode(data: bytes, exif: int, orientation: str, reduction: float) -> Image.Image:
     """Return a file's RGB picture in the frame `orientation`.
 
-    `reduction` is how many times the views will shrink it. A JPEG may then come out smaller.
+    `exif` is the file's orientation. `reduction` is how many times the views will shrink the
+    picture: a JPEG may then come out smaller.
     """
 
     def needed(size: Size) -> Size:
         height, width = size
         return math.ceil(height / reduction), math.ceil(width / reduction)
 
-    # Only large photos hide the warning, since changing the filters makes Python repeat others.
-    is_large = math.prod(record.size) > (Image.MAX_IMAGE_PIXELS or math.inf)
-    with size_warning_hidden() if is_large else nullcontext():
-        picture = _colour_jpeg(data, reduction)
-        if picture is None:
-            return Image.fromarray(images.load(data, orientation, needed).pixels)
-    if orientation == "upright" and record.exif != 1:
-        return picture.transpose(_TO_UPRIGHT[record.exif])
-    return picture
+    if data.startswith(_JPEG):
+        with images.opened(data) as jpeg:
+            # The usual kind of file stays in Pillow, without the copies to and from an array.
+            if isinstance(jpeg, JpegImageFile) and jpeg.mode == "RGB":
+                size = jpeg.height, jpeg.width
+                picture = reduced(jpeg, data, divisor_for(size, needed(size)))
+                picture.load()
+                return _as_rgb(picture, exif if orientation == "upright" else 1)
+    return Image.fromarray(images.load(data, orientation, needed).pixels)
 
 
-def _colour_jpeg(data: bytes, reduction: float) -> Image.Image | None:
-    """Decode the usual kind of file without the copies to and from an array. None for others."""
-    if not data.startswith(_JPEG):
-        return None
-    with images.opened(data) as picture:
-        if picture.mode != "RGB":
-            return None
-        divisor = int(reduction / _SHARPNESS_MARGIN)
-        if divisor > 1:
-            width, height = picture.size
-            picture.draft("RGB", (math.ceil(width / divisor), math.ceil(height / divisor)))
-        picture.load()
-        return picture
+def _as_rgb(picture: Image.Image, exif: int) -> Image.Image:
+    """Return the picture in RGB, turned by the orientation `exif`."""
+    if picture.mode != "RGB":
+        picture = picture.convert("RGB")
+    return picture if exif == 1 else picture.transpose(_TO_UPRIGHT[exif])

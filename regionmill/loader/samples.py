@@ -64,7 +64,7 @@ class Loader:
         views, transforms = _paired(self.view, self.transform)
         windows = [None if view is None else view(proposals.size) for view in views]
         reduction = min(window.reduction if window else 1 for window in windows)
-        picture = pictures.decode(data, image.record, self.selection.orientation, reduction)
+        picture = pictures.decode(data, image.record.exif, self.selection.orientation, reduction)
 
         regions = None
         if self.partition is not None:  # before any crop, so that all views number them alike

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import tempfile
-from collections.abc import Generator, Sequence
-from contextlib import closing
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Unpack
 
@@ -14,15 +11,15 @@ import numpy as np
 from regionmill.keywords import with_keywords
 from regionmill.methods import METHODS
 from regionmill.pipeline.cluster import Cluster
+from regionmill.pipeline.export_output import Output
 from regionmill.pipeline.export_plan import ExportPlan, with_ids, with_unique_names
-from regionmill.pipeline.export_worker import Exported, estimate_bytes, export_shards
-from regionmill.pipeline.schedule import map_tasks
-from regionmill.progress import Progress, is_shown, shown, size_warning_hidden
+from regionmill.pipeline.export_worker import Counts, estimate_bytes
+from regionmill.progress import is_shown, shown
 from regionmill.regions.exif import Orientation
 from regionmill.regions.filters import FilterKeywords, Filters
-from regionmill.storage import files
-from regionmill.storage.exports import formats, index, ownership, sections, space
-from regionmill.storage.exports.formats import FileFormat, FolderFormat
+from regionmill.storage import files, images
+from regionmill.storage.exports import formats, index, ownership, space
+from regionmill.storage.exports.formats import FolderFormat
 from regionmill.storage.exports.items import Options
 from regionmill.storage.files import Location
 from regionmill.storage.store.changes import stale_images
@@ -35,9 +32,6 @@ if TYPE_CHECKING:
 FormatName = Literal[
     "coco", "coco-dataset", "yolo", "parquet", "crops", "detectron2", "mmdet", "sa1b", "labelmap"
 ]
-
-_MAX_TASK_SHARDS, _MAX_TASK_BYTES = 16, 256 << 20
-_CLUSTER_WORKERS = 32  # a guess, since a Dask cluster may grow at any time
 
 
 @with_keywords(Filters)
@@ -115,17 +109,17 @@ def export(
     Raises
     ------
     RegionmillError
-        If the store is unfinished or stale, if `out` holds something other than an earlier export,
-        or if its disk is too small.
+        If the store is unfinished or stale, if `out` holds something other than an earlier export
+        or has been edited since, or if its disk is too small.
 
     Examples
     --------
     >>> regionmill.export("out.zarr", "boxes.parquet", top_k=100)
-    >>> regionmill.export("out.zarr", "dataset", "yolo", objects=True)
+    >>> regionmill.export("out.zarr", "dataset", "yolo")
     """
     cluster = Cluster(workers, scheduler, client)
     url = files.normalize(out)
-    name, chosen = formats.choose(format, url)
+    name, chosen = formats.choose(format, url, as_folder=os.fspath(out).endswith(("/", os.sep)))
     options = Options(regions=regions, polygons=polygons, rle=rle, background=background, tars=tars)
     formats.check_options(name, options)
     store = open_at(store, root)
@@ -143,7 +137,7 @@ def export(
     ownership.check_output(url, plan.is_folder, _header(plan))
     finished, about_the_others = finished_positions(store, store.statuses(), partial, "--partial")
 
-    with shown(progress), size_warning_hidden():
+    with shown(progress):
         if not allow_stale:
             _refuse_stale(plan)
         plan = with_unique_names(with_ids(plan, truth, ids))
@@ -152,13 +146,13 @@ def export(
         _say(space.require(url, size))
 
         header = replace(_header(plan), failed=_keys_without_proposals(plan, finished))
+        output = Output(plan, header, cluster, size)
         with files.refusing(url):
             if isinstance(chosen, FolderFormat):
-                _prepare_folder(plan, chosen, header, positions)
-                _write_folder(plan, header, cluster, size)
+                output.write_folder(chosen, positions)
             else:
-                _write_file(plan, chosen, header, cluster, size)
-        _report(plan, about_the_others)
+                output.write_file(chosen)
+        _report(plan, output.counts, about_the_others)
 
 
 def _needs_objects_picked(store: Store) -> bool:
@@ -207,82 +201,28 @@ def _keys_without_proposals(plan: ExportPlan, finished: np.ndarray) -> list[str]
     return [key for position, key in enumerate(plan.store.keys) if position in wanted]
 
 
-def _write_file(
-    plan: ExportPlan, format: FileFormat, header: index.Header, cluster: Cluster, size: int
-) -> None:
-    with sections.scratch_for(plan.out) as scratch, tempfile.TemporaryFile(dir=scratch) as rows:
-        exported = _export_all(plan, cluster, scratch if cluster.is_local else None, size)
-
-        def parts() -> Generator[Sequence[sections.Part], None, None]:
-            for shard in exported:
-                rows.write(shard.rows)
-                yield shard.parts
-
-        with files.atomic(plan.out) as file, closing(exported):
-            format.assemble(file, parts(), plan.options, scratch)
-            header = replace(header, finished=True, fingerprint=index.fingerprint(file))
-        rows.seek(0)
-        index.write(index.location(plan.out, is_folder=False), header, rows)
-
-
-def _prepare_folder(
-    plan: ExportPlan, format: FolderFormat, header: index.Header, positions: np.ndarray
-) -> None:
-    """Delete the earlier export, and list the files to come, so that they are known as ours."""
-    ownership.clear_folder(plan.out, plan.rows(positions))
-    files.remove_partial_files(plan.out)  # of an export that was killed
-    lines = (row.line(header.orientation) for row in plan.rows(positions))
-    index.write(index.location(plan.out, is_folder=True), header, lines)
-    for name, data in format.shared_files.items():
-        files.write(files.join(plan.out, name), data, replace=False)  # the user may have edited it
-
-
-def _write_folder(plan: ExportPlan, header: index.Header, cluster: Cluster, size: int) -> None:
-    with closing(_export_all(plan, cluster, None, size)) as exported:
-        lines = (shard.rows for shard in exported)
-        index.write(index.location(plan.out, is_folder=True), replace(header, finished=True), lines)
-
-
-def _export_all(
-    plan: ExportPlan, cluster: Cluster, scratch: str | None, size: int
-) -> Generator[Exported, None, None]:
-    """Yield the workers' results, in order. `size` is the estimate of the whole export."""
-    store = plan.store
-    shards = range(store.shard_count)
-    step = _shards_in_a_task(store, cluster, size)
-    tasks = [list(shards[start : start + step]) for start in shards[::step]]
-    sizes = [sum(len(store.positions(shard)) for shard in task) for task in tasks]
-    work = functools.partial(export_shards, plan, scratch)
-    with (
-        Progress("export", sum(sizes)) as progress,
-        closing(map_tasks(work, tasks, sizes, cluster, progress)) as results,
-    ):
-        for exported in results:
-            yield from exported
-
-
-def _shards_in_a_task(store: Store, cluster: Cluster, size: int) -> int:
-    """Give a task several shards of a remote store, so that it can read while it encodes."""
-    if files.is_local(store.url):
-        return 1
-    workers = cluster.cores if cluster.is_local else _CLUSTER_WORKERS
-    for_every_worker = store.shard_count // workers
-    within_memory = _MAX_TASK_BYTES * store.shard_count // max(size, 1)
-    return max(1, min(_MAX_TASK_SHARDS, for_every_worker, within_memory))
-
-
-def _report(plan: ExportPlan, about_the_others: str) -> None:
-    where = files.redact(index.location(plan.out, plan.is_folder))
-    _say(f"Wrote {files.redact(plan.out)}. Keys and ids: {where}")
+def _report(plan: ExportPlan, counts: Counts, about_the_others: str) -> None:
+    only_objects = plan.selection.filters.get("objects") or plan.store.settings.get("objects")
+    what = f"{counts.proposals:,} {'objects' if only_objects else 'proposals'}"
+    _say(f"Wrote {what} of {counts.images:,} images to {files.redact(plan.out)}")
+    _say(f"Keys and ids: {files.redact(index.location(plan.out, plan.is_folder))}")
     if about_the_others:
         _say(f"{'Empty' if plan.format.lists_failed else 'No'} entries: {about_the_others}")
     if plan.ids is not None and None in plan.ids:
         _say(f"Left out {plan.ids.count(None):,} images that the truth does not list")
     if plan.format_name == "detectron2" and plan.store.origin.kind == "voc" and plan.ids is None:
         _say("Ids are numbers. For VOC, Detectron2 needs --ids stem, and wetectron --ids digits")
-    only_objects = plan.selection.filters.get("objects") or plan.store.settings.get("objects")
+    if plan.format_name == "coco-dataset" and any(map(_is_heic, plan.store.keys)):
+        _say(
+            "It names HEIC files, which OpenCV and most tools cannot read. "
+            "--format yolo comes with JPEG copies"
+        )
     if plan.format_name == "yolo" and not only_objects:
         _say("These labels are overlapping proposals. For whole, distinct objects, give --objects")
+
+
+def _is_heic(key: str) -> bool:
+    return key.lower().endswith(tuple(images.HEIF_EXTENSIONS))
 
 
 def _say(line: str) -> None:

@@ -3,8 +3,9 @@
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,11 +30,40 @@ _SAMPLED_IMAGES, _SAMPLED_BYTES = 12, 16 << 20
 _SAMPLED_PIXELS, _SAMPLED_SHARE = 20_000_000, 0.05
 
 
+@dataclass
+class Counts:
+    """How much has been exported."""
+
+    images: int = 0
+    proposals: int = 0
+
+
 class Exported(NamedTuple):
     """What a worker has made of some images."""
 
     rows: bytes  # their lines of the index
+    counts: Counts
     parts: Sequence[Part] = ()  # their share of a single file; a folder's files are written already
+
+
+class _Done:
+    """Collects the index's rows, and the counts, as the items are encoded."""
+
+    def __init__(self, plan: ExportPlan) -> None:
+        self._orientation = plan.selection.orientation
+        self._counts = Counts()
+        self.rows: list[index.Row] = []
+
+    def add(self, item: Item, **fields: Any) -> None:
+        """Note an item. `fields` are set in its row."""
+        row = index.Row(item.key, item.image_id, item.orientation, item.exif, item.name)
+        self.rows.append(row._replace(**fields))
+        self._counts.images += 1
+        self._counts.proposals += len(item.proposals)
+
+    def result(self, parts: Sequence[Part] = ()) -> Exported:
+        lines = b"".join(row.line(self._orientation) for row in self.rows)
+        return Exported(lines, self._counts, parts)
 
 
 def export_shards(plan: ExportPlan, scratch: str | None, shards: Sequence[int]) -> list[Exported]:
@@ -78,47 +108,46 @@ def estimate_bytes(plan: ExportPlan, positions: np.ndarray) -> int:
 def _encode_parts(
     plan: ExportPlan, format: FileFormat, items: Iterable[Item], scratch: str | None
 ) -> Exported:
-    rows = []
+    done = _Done(plan)
 
-    def with_rows_noted() -> Iterator[Item]:
+    def noted() -> Iterator[Item]:
         for item in items:
-            rows.append(_row(item))
+            done.add(item)
             yield item
 
-    parts = format.parts(with_rows_noted(), plan.options, scratch)
-    return Exported(_lines(plan, rows), parts)
+    return done.result(format.parts(noted(), plan.options, scratch))
 
 
 def _write_tar(plan: ExportPlan, items: Iterator[Item]) -> Exported:
     """Write one shard's crops straight into its tar. A shard without images has none."""
+    done = _Done(plan)
     first = next(items, None)
     if first is None:
-        return Exported(b"")
-    rows = []
+        return done.result()
     with files.atomic(files.join(plan.out, first.name)) as file:
         for item in chain([first], items):
-            rows.append(_row(item))
+            done.add(item)
             for (members,) in pictures.crop_members([item], plan.options):
                 file.write(members)
         file.write(pictures.TAR_END)
-    return Exported(_lines(plan, rows))
+        file.flush()
+        done.rows[0] = done.rows[0]._replace(checksums=(index.checksum(file.name),))
+    return done.result()
 
 
 def _write_files(plan: ExportPlan, format: FolderFormat, items: Iterable[Item]) -> Exported:
     """Write the items' files, in threads, while the next ones are encoded."""
-    rows = []
+    done = _Done(plan)
 
     def encoded() -> Iterator[NamedFile]:
         for item in items:
-            row = _row(item)._replace(name="")  # crops have no main file
-            others = []
+            names, checksums = [], []
             for name, data in format.encode(item, plan.options):
-                if name == item.name:
-                    row = row._replace(name=name, crc32=zlib.crc32(data))
-                else:
-                    others.append(name)
+                names.append(name)
+                checksums.append(zlib.crc32(data))
                 yield name, data
-            rows.append(row._replace(files=tuple(others)))
+            main = names.pop(0) if item.name in names else ""  # crops have no main file
+            done.add(item, name=main, files=tuple(names), checksums=tuple(checksums))
 
     def write(file: NamedFile) -> None:
         name, data = file
@@ -126,15 +155,7 @@ def _write_files(plan: ExportPlan, format: FolderFormat, items: Iterable[Item]) 
 
     for _ in map_ahead(write, encoded(), _WRITING_THREADS):
         pass
-    return Exported(_lines(plan, rows))
-
-
-def _row(item: Item) -> index.Row:
-    return index.Row(item.key, item.image_id, item.orientation, item.exif, item.name)
-
-
-def _lines(plan: ExportPlan, rows: Iterable[index.Row]) -> bytes:
-    return b"".join(row.line(plan.selection.orientation) for row in rows)
+    return done.result()
 
 
 def _items(plan: ExportPlan, images: Sequence[Image]) -> Iterator[Item]:

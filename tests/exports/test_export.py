@@ -45,6 +45,13 @@ def test_coco_results_hold_every_mask_in_order(store, tmp_path, capsys):
     assert rows == [{"key": KEYS[position], "image_id": position} for position in GOOD]
     said = capsys.readouterr().out
     assert "to write" in said and "1 failed" in said
+    assert f"Wrote {len(results)} proposals of 4 images" in said
+
+
+def test_a_data_set_that_names_heic_files_says_so(tmp_path, capsys):
+    store = store_of(tmp_path / "s.zarr", [random_proposals()] * 2, ["1.jpg", "IMG_2.HEIC"])
+    export(store, tmp_path / "d.json", "--format", "coco-dataset")
+    assert "names HEIC files" in capsys.readouterr().out
 
 
 def test_cocoeval_takes_the_results_under_the_truths_ids(store, tmp_path, capsys):

@@ -106,9 +106,29 @@ def test_the_index_names_the_failed_images_and_only_its_own_file(store, tmp_path
     for mine in (b"[]", exported + b" ", exported.replace(b"score", b"SCORE")):
         out.write_bytes(mine)
         assert index.read(str(out)) is None
-        with pytest.raises(RegionmillError, match="something other than"):
+        with pytest.raises(RegionmillError, match="edited or replaced"):
             regionmill.export(store, out)
         assert out.read_bytes() == mine
+
+
+def test_one_changed_character_in_the_middle_of_a_file_is_never_lost(tmp_path):
+    store = store_of(tmp_path / "s.zarr", [random_proposals(count=1000)])
+    out = export(store, tmp_path / "r.json")
+    data = out.read_bytes()
+    middle = len(data) // 2
+    assert middle > 1 << 16
+    out.write_bytes(
+        data[:middle] + data[middle:].replace(b'"category_id":1', b'"category_id":2', 1)
+    )
+    with pytest.raises(RegionmillError, match="edited or replaced"):
+        regionmill.export(store, out)
+
+
+def test_a_name_with_a_slash_at_its_end_is_never_a_file(store, tmp_path):
+    with pytest.raises(RegionmillError, match=r"names a folder.*yolo, crops, sa1b, labelmap"):
+        regionmill.export(store, f"{tmp_path}/out/")
+    export(store, f"{tmp_path}/out/", "--format", "sa1b")
+    assert (tmp_path / "out/a/1.json").exists()
 
 
 def test_a_folder_exported_again_holds_only_the_new_export_and_the_users_files(store, tmp_path):
@@ -133,7 +153,7 @@ def test_a_folder_exported_again_holds_only_the_new_export_and_the_users_files(s
         ("x.PKL", {"format": "coco"}, "writes a JSON file"),
         ("x.parquet", {"format": "coco-dataset"}, "--format parquet"),
         ("x.json", {"format": "mmdet"}, "writes a pickle file"),
-        ("x.csv", {}, r"not a \.csv file"),
+        ("x.csv", {}, r"not a \.csv file: for a table.*\.parquet"),
         ("x.json.gz", {}, r"not a \.gz file"),
         ("x.json", {"polygons": True}, "--polygons is for --format coco-dataset"),
         ("x.parquet", {"background": False}, "--no-background is for --format crops"),

@@ -55,7 +55,7 @@ def test_yolo_pairs_each_image_with_its_polygons(photos, tmp_path):
     out = export(photos, tmp_path / "yolo", "--format", "yolo", "--top-k", 3)
     data = yaml.safe_load((out / "data.yaml").read_text())
     assert data["names"] == {0: "object"}
-    copies = {path for path in (out / data["train"]).rglob("*") if path.is_file()}
+    copies = set((out / data["train"]).iterdir())
     rows = index.read(str(out)).rows
     assert copies == {out / row.files[0] for row in rows} and len(copies) == len(PHOTOS)
     for row in rows:
@@ -74,7 +74,7 @@ def test_yolo_takes_the_objects_unless_told_otherwise(photos, tmp_path):
     def lines(store, **options):
         shutil.rmtree(tmp_path / "out", ignore_errors=True)
         regionmill.export(store, tmp_path / "out", "yolo", **options)
-        return (tmp_path / "out/labels/train/deep/b.txt").read_text().count("\n")
+        return (tmp_path / "out/labels/train/deep_b.txt").read_text().count("\n")
 
     assert lines(photos) == len(photos["deep/b.tif"].filter(objects=True)) == 3
     assert (lines(photos, top_k=5), lines(photos, objects=False)) == (5, 16)
@@ -91,26 +91,62 @@ def test_yolo_takes_the_objects_unless_told_otherwise(photos, tmp_path):
 def test_corrected_labels_and_an_edited_data_file_are_never_lost(photos, tmp_path):
     out = export(photos, tmp_path / "yolo", "--format", "yolo")
     (out / "data.yaml").write_text("val: mine")
-    (out / "labels/train/deep/b.txt").write_text("0 0 0 1 0 1 1\n")
+    (out / "labels/train/deep_b.txt").write_text("0 0 0 1 0 1 1\n")
     before = written(out)
-    with pytest.raises(RegionmillError, match=r"deep/b\.txt: has been edited"):
+    with pytest.raises(RegionmillError, match=r"been edited.*: labels/train/deep_b\.txt\. Choose"):
         regionmill.export(photos, out, "yolo")
     assert written(out) == before
 
-    (out / "labels/train/deep/b.txt").unlink()
+    (out / "labels/train/deep_b.txt").unlink()
     export(photos, out, "--format", "yolo")
     assert (out / "data.yaml").read_text() == "val: mine"
+
+    (out / "images/val").mkdir()
+    (out / "images/train/deep_b.png").rename(out / "images/val/deep_b.png")
+    with pytest.raises(RegionmillError, match=r"been moved.*images/val/deep_b\.png"):
+        regionmill.export(photos, out, "yolo")
+
+
+@pytest.mark.parametrize(("tars", "name"), [(False, "deep/b_1.jpg"), (True, "crops-000001.tar")])
+def test_edited_crops_are_never_lost(photos, tmp_path, tars, name):
+    regionmill.export(photos, tmp_path / "out", "crops", top_k=2, tars=tars)
+    (tmp_path / "out" / name).write_bytes(b"mine")
+    with pytest.raises(RegionmillError, match=f"been edited.*: {name}. Choose"):
+        regionmill.export(photos, tmp_path / "out", "crops", top_k=2, tars=tars)
+
+
+def test_yolo_has_a_flat_name_of_its_own_for_each_image(tmp_path):
+    long = "x" * 200
+    for name in ("a/b.jpg", "a_b.jpg", f"1/{long}/{long}.jpg", f"2/{long}/{long}.jpg"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scene(size=(8, 8))[0]).save(tmp_path / "in" / name)
+    with (tmp_path / "in/a_b.jpg").open("ab") as motion_photo:
+        motion_photo.write(b"a video")
+    store = store_from(tmp_path / "s.zarr", open_source(tmp_path / "in"))
+    out = export(store, tmp_path / "out", "--format", "yolo")
+    copies = list((out / "images/train").glob("*.jpg"))
+    assert len(copies) == len(list((out / "labels/train").glob("*.txt"))) == 4
+    assert all(copy.read_bytes().endswith(b"\xff\xd9") for copy in copies)
+
+
+def test_objects_that_the_run_left_out_are_not_passed_over_in_silence(photos, tmp_path):
+    source = open_source(tmp_path / "in")
+    store = store_from(tmp_path / "o.zarr", source, GridProposer(objects=True))
+    with pytest.raises(RegionmillError, match=r"confidence of 0\.33.*lacks those from 0\.05"):
+        regionmill.export(store, tmp_path / "r.json", objects=True, min_confidence=0.05)
+    out = export(store, tmp_path / "r.json", "--objects", "--min-confidence", 0.4)
+    assert len(json.loads(out.read_text())) == 2 * len(PHOTOS)
 
 
 @pytest.mark.parametrize("tars", [False, True])
 def test_crops_are_written_as_they_are_made(tmp_path, monkeypatch, tars):
     monkeypatch.setattr(export_worker, "_WRITING_THREADS", 2)
+    monkeypatch.setattr(index, "_CHECKSUM_STEP", 1 << 16)
     (tmp_path / "in").mkdir()
     Image.fromarray(scene(size=(300, 400))[0]).save(tmp_path / "in/a.jpg")
     found = random_proposals(size=(300, 400), count=200)
-    proposer = GridProposer()
     monkeypatch.setattr(GridProposer, "__call__", lambda *_, **__: found)
-    store = store_from(tmp_path / "s.zarr", open_source(tmp_path / "in"), proposer)
+    store = store_from(tmp_path / "s.zarr", open_source(tmp_path / "in"))
     regionmill.export(store, tmp_path / "warm", "crops", top_k=1)
     tracemalloc.start()
     try:

@@ -30,7 +30,7 @@ class FolderFormat(Format):
     """A folder with one or more files for each image."""
 
     name: Callable[[str, Options], str]  # of an image's main file, from its path without extension
-    encode: Callable[[Item, Options], Iterator[NamedFile]]
+    encode: Callable[[Item, Options], Iterator[NamedFile]]  # the main file comes first
     shared_files: Mapping[str, bytes] = field(default_factory=dict)
 
     def size(self, item: Item, options: Options) -> int:
@@ -164,17 +164,19 @@ _SWITCHES = {
     "background": "--no-background",
     "tars": "--tars",
 }
+_TABLES = {".arrow", ".csv", ".feather", ".tsv", ".xlsx"}
 _NEVER_WRITTEN = {
-    *(".arrow", ".csv", ".feather", ".h5", ".jsonl", ".mat", ".npy", ".npz", ".pt", ".pth"),
-    *(".tsv", ".xlsx", ".xml", ".yaml", ".yml", ".zarr", ".jpg", ".png"),
+    *(".h5", ".jsonl", ".mat", ".npy", ".npz", ".pt", ".pth"),
+    *(".xml", ".yaml", ".yml", ".zarr", ".jpg", ".png"),
     *(".bz2", ".gz", ".tgz", ".xz", ".zip", ".zst"),
 }
 
 
-def choose(name: str | None, out: str) -> tuple[str, FileFormat | FolderFormat]:
+def choose(name: str | None, out: str, as_folder: bool) -> tuple[str, FileFormat | FolderFormat]:
     """Return the format called `name`, or else the one that the name `out` implies.
 
-    Raises if `out` has the extension of another kind of file than the format writes.
+    Raises if the format writes one file, but `out` has the extension of another kind, or was typed
+    `as_folder`, with a slash at its end.
     """
     extension = files.extension(out)
     kind = _KINDS.get(extension)
@@ -187,10 +189,19 @@ def choose(name: str | None, out: str) -> tuple[str, FileFormat | FolderFormat]:
 
     chosen = CROPS_TAR if (name, kind) == ("crops", "tar") else FORMATS[name]
     if isinstance(chosen, FileFormat):
+        if as_folder:
+            folders = [key for key, other in FORMATS.items() if isinstance(other, FolderFormat)]
+            raise files.refusal(
+                out,
+                f"names a folder, but --format {name} writes one file: name a file, or give "
+                f"--format as one of {', '.join(folders)}",
+            )
         written = f"--format {name} writes a {chosen.kind} file, not a {extension} file"
         if kind is not None and kind != chosen.kind:
             others = " or ".join(_WRITERS[kind])
             raise files.refusal(out, f"{written}: choose another name, or --format {others}")
+        if extension in _TABLES:
+            raise files.refusal(out, f"{written}: for a table, give a name that ends in .parquet")
         if extension in _NEVER_WRITTEN:
             raise files.refusal(out, f"{written}: choose another name or --format")
     return name, chosen

@@ -16,6 +16,7 @@ NAME = "index.jsonl"
 _MARK, _VERSION = "regionmill_export", 1
 _HEADER_BYTES = 1 << 16
 _END_BYTES = 1 << 16  # of each end of an exported file, in its fingerprint
+_CHECKSUM_STEP = 8 << 20
 
 
 class Row(NamedTuple):
@@ -27,7 +28,12 @@ class Row(NamedTuple):
     exif: int = 1
     name: str = ""  # its file in the export, or its key in MMDetection's pickle
     files: Sequence[str] = ()  # any further files: a copy of the image, or its crops
-    crc32: int | None = None  # of its file in a folder, which shows if the user has edited that
+    checksums: Sequence[int] = ()  # of `own_files`, which show if the user has edited one
+
+    @property
+    def own_files(self) -> list[str]:
+        """The image's files in an exported folder."""
+        return [self.name, *self.files] if self.name else list(self.files)
 
     def line(self, usual_orientation: str) -> bytes:
         """The row as a line of JSON, without the fields that have their usual values."""
@@ -51,6 +57,7 @@ class Header:
     failed: Sequence[str] = ()  # the keys of the images that have no proposals
     finished: bool = False
     fingerprint: str = ""  # of the exported file; a folder has none
+    checksum: int | None = None  # of all of that file, unless it is too large to edit by hand
 
     def line(self) -> bytes:
         return json.dumps({_MARK: _VERSION, **vars(self)}).encode() + b"\n"
@@ -93,7 +100,7 @@ def read(out: str) -> Index | None:
         lines = files.read(url).splitlines()[1:]
     try:
         usual = {"orientation": header.orientation}
-        rows = tuple(Row(**usual | json.loads(line)) for line in lines if line.strip())
+        rows = tuple(Row(**(usual | json.loads(line))) for line in lines if line.strip())
     except (ValueError, TypeError, RecursionError):
         raise files.refusal(url, "is a damaged index: remove the export, and repeat it") from None
     return Index(**vars(header), rows=rows)
@@ -131,6 +138,17 @@ def describes(header: Header, out: str) -> bool:
     except OSError:  # a server refuses a range that lies past a shorter file's end
         return False
     return _fingerprint(length, start, end) == header.fingerprint
+
+
+def checksum(url: str) -> int:
+    """Return the CRC-32 of a whole file, read a few megabytes at a time."""
+    value = start = 0
+    while True:
+        data = files.read(url, start, start + _CHECKSUM_STEP)
+        value = zlib.crc32(data, value)
+        start += len(data)
+        if len(data) < _CHECKSUM_STEP:
+            return value
 
 
 def fingerprint(file: IO[bytes]) -> str:

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from regionmill.storage.threads import map_ahead
 _EXTENSIONS = {".json", ".txt", ".jpg", ".jpeg", ".png", ".tar"}  # in exported folders
 _RANK = re.compile(r"_\d+(\.\w+)$")
 _THREADS = 16
+_NAMED = 3  # files, in a message
 
 
 def check_output(out: str, is_folder: bool, header: index.Header) -> None:
@@ -31,7 +31,10 @@ def check_output(out: str, is_folder: bool, header: index.Header) -> None:
             raise files.refusal(url, "is no export's index: remove it, or choose another name")
         if _is_unused(out, is_folder):
             return
-        if earlier and _same_export(earlier, header) and index.describes(earlier, out):
+        if earlier and _same_export(earlier, header):
+            if _file_was_edited(out, earlier):
+                cause = "has been edited or replaced since it was exported"
+                raise files.refusal(out, f"{cause}: move it, or choose another name")
             return
     cause = f"holds something other than a {header.format} export of these images"
     raise files.refusal(out, f"{cause}: remove it, or choose another name")
@@ -48,11 +51,17 @@ def _same_export(earlier: index.Header, header: index.Header) -> bool:
     return same_images and earlier.format == header.format
 
 
+def _file_was_edited(out: str, earlier: index.Header) -> bool:
+    if not index.describes(earlier, out):
+        return True
+    return earlier.checksum is not None and earlier.checksum != index.checksum(out)
+
+
 def clear_folder(out: str, planned: Iterable[index.Row]) -> None:
     """Delete the files of the earlier export in `out`, and leave the user's own.
 
-    Raises, before it deletes any, if the user has edited one of them, or if the rows `planned`
-    would replace one of the user's.
+    Raises, before it deletes any, if the user has edited or moved one of them, or if the rows
+    `planned` would replace one of the user's.
     """
     earlier = index.read(out)
     if earlier is None:
@@ -60,8 +69,11 @@ def clear_folder(out: str, planned: Iterable[index.Row]) -> None:
     present = files.walk(out, _EXTENSIONS)
     listed = _names(earlier.rows)
     own = {name for name in present if _is_among(name, listed)}
-    _check_not_replaced(out, set(present) - own, planned)
-    _check_not_edited(out, [row for row in earlier.rows if row.name in own])
+    users_files = set(present) - own
+    _check_not_replaced(out, users_files, planned)
+    _check_not_edited(out, own, earlier.rows)
+    if earlier.finished:
+        _check_not_moved(out, users_files, missing=listed - own)
 
     unfinished = replace(earlier.header, finished=False)
     lines = (row.line(earlier.orientation) for row in earlier.rows)
@@ -83,24 +95,40 @@ def _check_not_replaced(out: str, users_files: set[str], planned: Iterable[index
             )
 
 
-def _check_not_edited(out: str, rows: Iterable[index.Row]) -> None:
-    """Raise if an image's labels differ from those that were exported: people correct them."""
+def _check_not_edited(out: str, own: set[str], rows: Iterable[index.Row]) -> None:
+    exported = {}
+    for row in rows:
+        exported.update(zip(row.own_files, row.checksums, strict=False))
+    names = sorted(own & exported.keys())
+    checksums = map_ahead(index.checksum, (files.join(out, name) for name in names), _THREADS)
+    edited = [name for name, now in zip(names, checksums, strict=True) if now != exported[name]]
+    if edited:
+        raise files.refusal(
+            out,
+            f"this export would delete what has been edited since the earlier one: {_few(edited)}. "
+            "Choose another folder, or move those files out of it",
+        )
 
-    def check(row: index.Row) -> None:
-        url = files.join(out, row.name)
-        if zlib.crc32(files.read(url)) != row.crc32:
-            raise files.refusal(
-                url,
-                "has been edited since the earlier export, and this one would delete it: move it, "
-                "or choose another folder",
-            )
 
-    for _ in map_ahead(check, (row for row in rows if row.crc32 is not None), _THREADS):
-        pass
+def _check_not_moved(out: str, users_files: set[str], missing: set[str]) -> None:
+    """An image that was moved to `val` would come back into `train`, and be in both."""
+    base_names = {posixpath.basename(name) for name in missing}
+    moved = sorted(name for name in users_files if posixpath.basename(name) in base_names)
+    if moved:
+        raise files.refusal(
+            out,
+            f"this export would write again what has been moved since the earlier one: "
+            f"{_few(moved)}. Choose another folder, or move those files out of it",
+        )
+
+
+def _few(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMED])
+    return shown if len(names) <= _NAMED else f"{shown} and {len(names) - _NAMED:,} more"
 
 
 def _names(rows: Iterable[index.Row]) -> set[str]:
-    return {name for row in rows for name in (row.name, *row.files)}
+    return {name for row in rows for name in row.own_files}
 
 
 def _is_among(name: str, names: set[str]) -> bool:

@@ -1,7 +1,7 @@
 """A data set for Ultralytics' segmentation models: images, labels and a data file.
 
-The images are copies. Ultralytics saves over any JPEG that it takes for damaged, as it does a
-phone's motion photo, and through a link it would do that to the user's original.
+The images are copies. Ultralytics saves over any JPEG that it takes for damaged, and through a
+link it would do that to the user's original.
 """
 
 from collections.abc import Iterator
@@ -21,15 +21,18 @@ names:
 _IMAGES, _LABELS = "images/train/", "labels/train/"
 _LOSSLESS = {".png", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"}
 _JPEG, _PNG = b"\xff\xd8", b"\x89PNG"
+_JPEG_END = b"\xff\xd9"
+_MAX_NAME_BYTES = 240  # most disks allow 255
 _PNG_DEPTH = 24  # the offset in a PNG file of its bits per channel
 
 
 def label_name(stem: str) -> str:
-    """The label file of the image whose path without its extension is `stem`."""
-    # Ultralytics finds a label by replacing the last folder called "images" in the image's path.
-    *folders, name = stem.split("/")
-    folders = ["images_" if folder == "images" else folder for folder in folders]
-    return _LABELS + "/".join([*folders, name]) + ".txt"
+    """Return the label file of the image whose path without its extension is `stem`.
+
+    Its folders become part of its name, since some readers look into no subfolder.
+    """
+    name = stem.replace("/", "_").encode()[-_MAX_NAME_BYTES:].decode(errors="ignore")
+    return f"{_LABELS}{name.lstrip('.')}.txt"
 
 
 def image_name(label: str, file_name: str) -> str:
@@ -70,5 +73,12 @@ def _plain_file(item: Item, extension: str) -> bytes:
     if is_plain and item.exif == 1:
         with images.opened(item.data) as picture:
             if picture.mode in ("RGB", "L"):
-                return item.data
+                return _with_end(item.data)
     return pictures.encode(images.load(item.data, item.orientation).pixels, extension)
+
+
+def _with_end(data: bytes) -> bytes:
+    """Repeat a JPEG's end marker after any trailing data, or Ultralytics would save it anew."""
+    if data.startswith(_JPEG) and not data.endswith(_JPEG_END):
+        return data + _JPEG_END
+    return data

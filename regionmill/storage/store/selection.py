@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regionmill.regions.filters import FilterKeywords, Filters
+from regionmill.regions.objects import MIN_CONFIDENCE
 from regionmill.regions.proposals import Proposals
 from regionmill.settings import Settings
 from regionmill.storage import files
@@ -29,10 +30,11 @@ class Selection:
     def of(
         cls, store: Store, top_k: int | None, filters: Mapping[str, object], orientation: str
     ) -> "Selection":
-        """Check a user's keywords. Raises if one is unknown, or is not for the store's method."""
+        """Check a user's keywords. Raises if one is unknown, or the store cannot meet it."""
         Filters.of(**filters)  # so that a setting, such as `resolution`, is not taken for a filter
         method = store.settings["method"]
         asked = Settings.of(method=method, top_k=top_k, orientation=orientation, **filters)
+        _check_min_confidence(store, asked.min_confidence)
         checked = FilterKeywords(**asked.filters)  # type: ignore[typeddict-item]
         on_masks = {"objects", "mask_nms"}
         if not store.manifest.has_extras:  # it holds no areas
@@ -48,6 +50,21 @@ class Selection:
             count = image.record.count
             proposals = image.first(count if self.top_k is None else min(self.top_k, count))
         return proposals.reoriented(image.record.exif, self.stored_as, self.orientation)
+
+
+def _check_min_confidence(store: Store, asked: float | None) -> None:
+    """Raise if the store holds only objects, and none as unsure as those that are asked for."""
+    if asked is None or not store.settings.get("objects"):
+        return
+    kept = store.settings.get("min_confidence")
+    if kept is None:
+        kept = MIN_CONFIDENCE
+    if asked < kept:
+        raise files.refusal(
+            store.url,
+            f"its run kept only the objects with a confidence of {kept}, so it lacks those from "
+            f"{asked}: make a store without --objects, or with this --min-confidence",
+        )
 
 
 def open_at(store: Store | Location, root: Location | None) -> Store:
