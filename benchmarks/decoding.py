@@ -21,21 +21,20 @@ from regionmill.storage import images
 from regionmill.storage.truth import labelled
 
 TOP_K = (10, 100, 1000)
-# Prints the CPU seconds of decoding and shrinking each file that it is given.
+# Prints the CPU seconds of reading, decoding and shrinking each file that it is given.
 TIMER = """
 import sys, time, cv2, regionmill.proposer
 from regionmill.storage import images
 from regionmill.tasks import recipe
 cv2.setNumThreads(1)
-for path in sys.stdin:
-    data = open(path.strip(), "rb").read()
+for path in map(str.strip, sys.stdin):
     began = time.process_time()
     {}
     print(time.process_time() - began, flush=True)
 """
-IN_FULL = "recipe.working_image(images.decode(data).pixels)"
+IN_FULL = "recipe.working_image(images.as_pixels(path))"
 REDUCED = (
-    "pixels, _, size = images.load(data, needed=recipe.working_size); "
+    "pixels, _, size = images.load(path, needed=recipe.working_size); "
     "recipe.working_image(pixels, size=size)"
 )
 PEAK_MEMORY = """

@@ -28,9 +28,9 @@ def error(pixels, expected):
 def test_orientation_is_applied_or_only_recorded(exif):
     data = file_bytes(PIXELS, orientation=exif)
     upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
-    assert np.array_equal(images.decode(data).pixels, upright)
+    assert np.array_equal(images.load(data).pixels, upright)
     assert np.array_equal(images.as_pixels(Image.open(io.BytesIO(data))), upright)
-    stored = images.decode(data, "stored")
+    stored = images.load(data, "stored")
     assert np.array_equal(stored.pixels, PIXELS)
     assert stored.exif == exif
     assert images.stored_frame(data) == ((20, 30), exif)
@@ -39,25 +39,27 @@ def test_orientation_is_applied_or_only_recorded(exif):
 @pytest.mark.parametrize("size", [(1, 1), (1, 5), (5, 1)])
 def test_thin_images_turn_too(size):
     pixels = PIXELS[: size[0], : size[1]]
-    assert np.array_equal(images.decode(file_bytes(pixels, orientation=6))[0], np.rot90(pixels, -1))
+    assert np.array_equal(
+        images.load(file_bytes(pixels, orientation=6)).pixels, np.rot90(pixels, -1)
+    )
 
 
 def test_a_tiff_is_turned_once_only():
     data = file_bytes(PIXELS, "TIFF", orientation=6)
-    pixels, exif = images.decode(data)
+    pixels, exif, _ = images.load(data)
     assert np.array_equal(pixels, np.rot90(PIXELS, -1))
     assert images.stored_frame(data) == ((30, 20), exif) == ((30, 20), 1)
 
 
 @pytest.mark.parametrize("exif", [0, 9, 65535])
 def test_an_invalid_orientation_means_none(exif):
-    assert images.decode(file_bytes(PIXELS, orientation=exif)).exif == 1
+    assert images.load(file_bytes(PIXELS, orientation=exif)).exif == 1
 
 
 @pytest.mark.parametrize("file_format", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled(file_format):
     grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
-    decoded = images.decode(file_bytes(grey * 257, file_format)).pixels
+    decoded = images.load(file_bytes(grey * 257, file_format)).pixels
     assert np.array_equal(decoded, np.dstack([grey] * 3))
 
 
@@ -125,10 +127,10 @@ def test_a_missing_file_is_named(tmp_path):
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG", "GIF", "WEBP", "PPM"])
 def test_a_cut_file_gives_the_whole_picture_or_a_cause(file_format):
     data = file_bytes(PIXELS, file_format)
-    whole, refused = images.decode(data).pixels, 0
+    whole, refused = images.load(data).pixels, 0
     for length in np.random.default_rng(0).integers(len(data), size=40):
         try:
-            assert np.array_equal(images.decode(data[:length]).pixels, whole)
+            assert np.array_equal(images.load(data[:length]).pixels, whole)
         except images.BadImage:
             refused += 1
     assert refused > 30
@@ -214,17 +216,17 @@ def test_float_colour_tiffs_in_planes_turned_compressed_or_cut():
     turned = tiff_bytes(np.rot90(floats), extratags=[(274, "H", 1, 6)])
     lzw = cv2.imencode(".tif", floats[:, :, ::-1], [cv2.IMWRITE_TIFF_COMPRESSION, 5])[1].tobytes()
     for data in (planes, turned, lzw):
-        assert np.array_equal(images.decode(data, "stored").pixels, PHOTO)
+        assert np.array_equal(images.load(data, "stored").pixels, PHOTO)
         assert images.stored_frame(data) == (PHOTO.shape[:2], 1)
     with pytest.raises(images.BadImage, match="truncated"):
-        images.decode(planes[:5000])
+        images.load(planes[:5000])
 
 
 @pytest.mark.parametrize("add", ["add_text", "add_itxt"])
 def test_a_png_with_much_text_is_an_image(add):
     text = PngImagePlugin.PngInfo()
     getattr(text, add)("workflow", "x" * 3_000_000, zip=True)
-    decoded = images.decode(file_bytes(PIXELS, orientation=3, pnginfo=text), "stored")
+    decoded = images.load(file_bytes(PIXELS, orientation=3, pnginfo=text), "stored")
     assert np.array_equal(decoded.pixels, PIXELS) and decoded.exif == 3
 
 

@@ -35,7 +35,7 @@ def error(pixels, expected):
 @pytest.mark.parametrize("exif", range(1, 9))
 def test_a_reduced_jpeg_is_the_same_picture_and_knows_its_full_size(exif, orientation):
     data = saved(exif=exif)
-    full = images.decode(data, orientation).pixels
+    full = images.load(data, orientation).pixels
     reduced = images.load(data, orientation, shrunk_by(7))
     assert (reduced.size, reduced.exif) == (full.shape[:2], exif)
     assert sorted(reduced.pixels.shape[:2]) == [150, 201]
