@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.common import DATA
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
-from regionmill.storage.images import decode
+from regionmill.storage.images import load
 from regionmill.storage.sources import Origin, Source, open_source
 from regionmill.storage.store import writer
 from regionmill.storage.store.changes import compare
@@ -31,7 +31,7 @@ class Repeated:
         self.proposer = Proposer.load(Settings.of(method=method))
         source = open_source(DATA / "imagenet")[:photos]
         data = [source.read(index) for index in range(len(source))]
-        found = [self.proposer(decode(one, "stored").pixels) for one in data]
+        found = [self.proposer(load(one, "stored").pixels) for one in data]
         self.data, self.proposals = ((each * SHARD)[:SHARD] for each in (data, found))
         (folder / "photos").mkdir()
         (folder / "images").mkdir()
