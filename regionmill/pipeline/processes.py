@@ -24,7 +24,7 @@ from regionmill.errors import RegionmillError
 
 _WATCH_SECONDS = 0.5  # between two looks at a process
 _IDLE_SECONDS = 300  # a cluster may outlive a client that was killed before it could clean up
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # while starting, which makes fewer unless it compiles
+_OBJECTS_BETWEEN_COLLECTIONS = 300_000  # while starting, which makes fewer unless it compiles
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -252,11 +252,13 @@ def serve(descriptor: int, prepare: str) -> None:
 @contextmanager
 def rare_garbage_collection() -> Iterator[None]:
     """Keep the collector from going again and again over what imports make, which all stays."""
-    thresholds = gc.get_threshold()
+    thresholds, collections = gc.get_threshold(), gc.get_stats()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield
     finally:
+        if gc.get_stats() != collections:  # so many objects come from compiling, and are garbage
+            gc.collect()
         gc.freeze()
         gc.set_threshold(*thresholds)
 
