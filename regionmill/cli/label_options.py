@@ -15,5 +15,5 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--truth-orientation",
         choices=ORIENTATIONS,
-        help="how labels were drawn on photos with an EXIF orientation, if their size cannot tell",
+        help="how labels were drawn on photos with an EXIF orientation, if nothing else tells",
     )

@@ -149,6 +149,12 @@ def test_results_in_any_order_score_as_the_store_does(store, voc, tmp_path, monk
     assert regionmill.evaluate(path, voc) == regionmill.evaluate(store, voc)
 
 
+def test_an_exact_name_takes_the_truth_from_one_in_another_folder(voc, tmp_path):
+    figures = regionmill.evaluate(put(tmp_path / "a.json", results(["old/s1", "s1"])), voc)
+    assert figures["mask"]["10"] == brute_force("mask", 10, images=[1], missed=6)
+    assert figures["images_without_truth"] == 1
+
+
 def test_results_against_coco_truth(tmp_path):
     truth = write_coco(tmp_path)
     put(tmp_path / "rle/0.json", results([90, 80, 70, 12345])), put(tmp_path / "rle/1.json", [])
