@@ -91,7 +91,7 @@ class Loader:
             pixels = window.pixels(picture, proposals.size)
             proposals = window.proposals(proposals)
 
-        shows = proposals.boxes.any(axis=1)  # one outside the window has a box of zeros
+        shows = proposals.boxes[:, 2] > 0  # one outside the window has a box of zeros
         ranks = np.arange(len(proposals)) if self.aligned else np.flatnonzero(shows)
         if len(ranks) < len(proposals):
             proposals = proposals[ranks]

@@ -96,7 +96,7 @@ def _check_not_replaced(out: str, users_files: set[str], planned: Iterable[index
 
 
 def _check_not_edited(out: str, own: set[str], rows: Iterable[index.Row]) -> None:
-    exported = {}
+    exported: dict[str, int] = {}
     for row in rows:
         exported.update(zip(row.own_files, row.checksums, strict=False))
     names = sorted(own & exported.keys())
