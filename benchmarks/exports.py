@@ -19,7 +19,6 @@ from benchmarks.repeated import Repeated
 from regionmill import Proposals
 from regionmill.regions.labelmap import LabelMap
 from regionmill.regions.polygons import joined_polygon, polygons
-from regionmill.storage.exports import coco
 
 # In a process of its own, so that the peak memory is the export's. The first call loads kernels.
 EXPORT = """
@@ -93,10 +92,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="fast")
     parser.add_argument("--photos", type=int, default=100, help="distinct images")
-    parser.add_argument("--images", type=int, default=256, help="in each export")
-    parser.add_argument("--many", type=int, default=1280, help="in a second `coco` export")
+    parser.add_argument("--images", type=int, default=128, help="in each export")
+    parser.add_argument("--many", type=int, default=512, help="in a second `coco` export")
     parser.add_argument("--boxes", type=int, default=25_600, help="in the exports of 100 boxes")
-    parser.add_argument("--large", type=int, default=100, help="proposals at 12 megapixels")
+    parser.add_argument("--large", type=int, default=20, help="proposals at 12 megapixels")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "__array__ implementation")  # pycocotools' decoder
     with tempfile.TemporaryDirectory() as name:
@@ -106,7 +105,8 @@ def main():
         large = [enlarged(usual[0][: args.large], (3000, 4000))]
         cases = {"ImageNet photos": usual, f"{len(large[0]):,} at 12 megapixels": large}
         rows = [rle_row(*case) for case in cases.items()]
-        table(("Figure", "Measured"), [*rows, *polygon_rows(repeated.proposals[: args.photos])])
+        rows += polygon_rows(repeated.proposals[: args.photos])
+        table(("RLEs and polygons", "Measured"), rows)
 
         stores = {count: repeated.store(count) for count in {1, args.images, args.many, args.boxes}}
         jobs = [
@@ -126,8 +126,6 @@ def main():
             ("Export, on one core", "Images", *rates, "KB an image", "Peak memory, MB"),
             (export_row(stores[1], stores[n], folder / "out", options) for n, options in jobs),
         )
-        print(f"`{args.method}` on {args.photos} photos, repeated.", end=" ")
-        print(f"`run --coco` estimates {coco.estimate(1, 1000) / 1000:,.0f} KB an image.")
 
 
 if __name__ == "__main__":

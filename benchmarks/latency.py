@@ -84,7 +84,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--latency", type=float, default=0.03, help="seconds")
     parser.add_argument("--photos", type=int, default=32, help="distinct images")
-    parser.add_argument("--images", type=int, default=2048, help="in each export")
+    parser.add_argument("--images", type=int, default=1024, help="in each export")
     parser.add_argument("--samples", type=int, default=40)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

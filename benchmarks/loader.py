@@ -1,4 +1,7 @@
-"""The loader's speed on one core, in random order, and the memory of a loader worker."""
+"""The loader's speed on one core, in random order, and the memory of a loader worker.
+
+The stores repeat one shard by hard links, so that all reads are from the page cache.
+"""
 
 import argparse
 import tempfile
@@ -111,7 +114,7 @@ def memory(repeated, entries, samples):
     store = repeated.store(entries)
     began = time.perf_counter()
     dataset = ProposalDataset(store, MASKS, masks=True, view=RandomResizedCrop(SIDE))
-    yield f"Making the data set, {len(store):,} entries", f"{time.perf_counter() - began:.1f} s"
+    yield f"Making the data set, {len(store):,} entries", f"{time.perf_counter() - began:.2f} s"
     order = np.random.default_rng(0).permutation(len(store))[:samples]
     options = {"num_workers": 1, "collate_fn": own_megabytes, "multiprocessing_context": "fork"}
     sizes = list(DataLoader(dataset, 16, sampler=order, **options))
@@ -123,23 +126,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="fast")
     parser.add_argument("--photos", type=int, default=100, help="distinct images")
-    parser.add_argument("--entries", type=int, default=5_000, help="of the store that is timed")
+    parser.add_argument("--entries", type=int, default=2_000, help="of the store that is timed")
     parser.add_argument("--step", type=int, default=1, help="but for boxes, time 1 entry in STEP")
-    parser.add_argument("--large", type=int, default=1_280_000, help="entries, for memory; 0 skips")
-    parser.add_argument("--samples", type=int, default=5_000, help="read from the large store")
+    parser.add_argument("--large", type=int, default=128_000, help="entries, for memory; 0 skips")
+    parser.add_argument("--samples", type=int, default=2_000, help="read from the large store")
     args = parser.parse_args()
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as folder:
         repeated = Repeated(Path(folder), args.method, args.photos)
-        count = np.mean([len(found) for found in repeated.proposals])
-        print(f"`{args.method}` on {args.photos} photos, {count:.0f} proposals each, repeated to")
-        print(
-            f"{args.entries:,} entries by hard links, so that all reads are from the page cache.\n"
-        )
-        header = ("Figure", "Measured")
-        table(header, speed(repeated, args.entries, args.step))
+        table(("The loader, on one core", "Measured"), speed(repeated, args.entries, args.step))
         if args.large:
-            table(header, memory(repeated, args.large, args.samples))
+            rows = memory(repeated, args.large, args.samples)
+            table(("The loader, on a large store", "Measured"), rows)
 
 
 if __name__ == "__main__":
