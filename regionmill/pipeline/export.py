@@ -124,7 +124,7 @@ def export(
     formats.check_options(name, options)
     store = open_at(store, root)
     if name == "yolo" and top_k is None and "objects" not in filters:
-        filters["objects"] = _needs_objects_picked(store)
+        filters["objects"] = _needs_objects_picked(store) or "min_confidence" in filters
     plan = ExportPlan(
         store=store,
         out=url,

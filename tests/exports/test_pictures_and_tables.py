@@ -82,7 +82,7 @@ def test_yolo_takes_the_objects_unless_told_otherwise(photos, tmp_path):
     picked = store_from(
         tmp_path / "o.zarr", source, GridProposer(objects=True, min_confidence=0.19)
     )
-    assert lines(picked) == 5
+    assert (lines(picked), lines(picked, min_confidence=0.4)) == (5, 2)
     unscored = store_from(tmp_path / "g.zarr", source, GridProposer(method="gls"))
     with pytest.raises(RegionmillError, match="gls cannot pick: give --top-k"):
         lines(unscored)

@@ -47,8 +47,7 @@ class Selection:
         if self.filters:
             proposals = image.proposals.filter(top_k=self.top_k, **self.filters)
         else:
-            count = image.record.count
-            proposals = image.first(count if self.top_k is None else min(self.top_k, count))
+            proposals = image.first(self.top_k or image.record.count)
         return proposals.reoriented(image.record.exif, self.stored_as, self.orientation)
 
 
