@@ -13,12 +13,12 @@ def predict(
     """
     values = features
     if hidden is not None:
-        values = values @ hidden[:-1]
+        values = features @ hidden[:-1]
         values += hidden[-1]
         np.maximum(values, 0, out=values)
     return logistic(values @ output[:-1] + output[-1])
 
 
 def logistic(values: np.ndarray) -> np.ndarray:
-    """1 / (1 + exp(-values)), in a form that cannot overflow."""
+    """Return 1 / (1 + exp(-values)), in a form that cannot overflow."""
     return 0.5 + 0.5 * np.tanh(values / 2)

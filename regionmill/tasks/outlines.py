@@ -27,9 +27,13 @@ def inner_sums(
 
 @kernel
 def _outlines(words: np.ndarray, edges: np.ndarray, count: int) -> np.ndarray:
-    """An outline is the XOR of its nodes' sets of edges, so a run of nodes is two prefix XORs."""
+    """Return the edges that leave each region, as a bit set in uint64 words.
+
+    An inner edge touches two of a region's nodes, so the outline is the XOR of the nodes' edges.
+    `before[i]` is that XOR over all nodes under i, so a run of nodes costs two look-ups.
+    """
     one = np.uint64(1)
-    width = (len(edges) + 511) // 512 * 8
+    width = (len(edges) + 511) // 512 * 8  # in words, a whole number of vector registers
     before = np.zeros((count + 1, width), np.uint64)
     for edge in range(len(edges)):
         for end in range(2):
@@ -42,7 +46,8 @@ def _outlines(words: np.ndarray, edges: np.ndarray, count: int) -> np.ndarray:
         carry = np.uint64(0)  # a run that reaches the last node needs no end: its prefix is empty
         for column in range(words.shape[1]):
             word = words[row, column]
-            changes, carry = word ^ (word << one | carry), word >> np.uint64(63)
+            changes = word ^ (word << one | carry)  # where runs of nodes start and end
+            carry = word >> np.uint64(63)
             while changes:
                 toggle = np.uint64(column * 64) + trailing_zeros(changes)
                 changes &= changes - one

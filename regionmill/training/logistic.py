@@ -67,7 +67,8 @@ def fit_logistic(
     best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
     hidden, output = layers(best)
 
-    first = hidden if width else output[:, None]  # it takes over the features' standardisation
+    # Fold the standardisation into the first layer, so that the model takes raw features.
+    first = hidden if width else output[:, None]
     first[:-1] /= spread[:, None]
     first[-1] -= mean @ first[:-1]
     return output.astype(np.float32), hidden.astype(np.float32) if width else None

@@ -31,15 +31,23 @@ NEIGHBOUR_WEIGHT = 5  # a seed's neighbours cost this many times as much to labe
 
 
 class Energy:
-    """The terms that all cuts of one graph share."""
+    """The terms that all cuts of one graph of n nodes and e edges share.
+
+    held: bool (ground sets, n), the nodes that each of `GROUNDS` holds as ground.
+    weights: (e,), the similarity of each edge's ends.
+    like_border: (n,), each node's similarity to all that lies on the image's border.
+    as_ground: (seeds, n), what a node pays for being ground. Every node is a seed.
+    as_figure: (ground sets, n), what a node pays for being figure.
+    """
 
     def __init__(self, refined: Refined) -> None:
         graph, counts = refined.graph, refined.counts
         self.edges = graph.edges
+        first, second = graph.edges.T
         self.held = GROUNDS @ (graph.border > 0).T
-        near = np.eye(len(graph), dtype=bool)
-        near[*self.edges.T] = near[*self.edges.T[::-1]] = True
         grounds = self.held | ~self.held.any(axis=1, keepdims=True)
+        near = np.eye(len(graph), dtype=bool)
+        near[first, second] = near[second, first] = True
 
         # Each node is compared with each node, each node's neighbourhood, and each ground set.
         histograms = normalised(counts)
@@ -48,20 +56,19 @@ class Energy:
         likeness = _similarities(histograms, np.ascontiguousarray(others.T)).T
         like_node, like_seed, like_ground = np.split(likeness, [len(graph), 2 * len(graph)])
 
-        self.weights = like_node[*self.edges.T]
-        self.like_border = like_ground[GROUNDS.all(axis=1)][0]
-
-        # What each node pays for being ground, by seed, and for being figure, by ground set.
+        self.weights = like_node[first, second]
+        [self.like_border] = like_ground[GROUNDS.all(axis=1)]
         self.as_ground = like_seed * np.where(near, NEIGHBOUR_WEIGHT, 1)
         np.fill_diagonal(self.as_ground, np.inf)
         self.as_figure = np.where(self.held, np.inf, like_ground)
 
     def seeds(self, triplets: np.ndarray) -> np.ndarray:
-        """Bool (triplets, nodes): a seed is any node that the triplet does not hold as ground."""
-        return ~self.held[triplets[:, 0].astype(int)]
+        """Return bool (triplets, n): a seed is a node that the triplet does not hold as ground."""
+        grounds, _alphas, _lambdas = triplets.T
+        return ~self.held[grounds.astype(int)]
 
     def figures(self, triplets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """The best figure, bool (m, nodes), for each (ground set, alpha, lambda) and its seed."""
+        """Return the best figure, bool (m, n), for each of m triplets and its seed."""
         grounds, alphas, lambdas = triplets.T
         unaries = self.as_figure[grounds.astype(int)] - lambdas[:, None] * self.as_ground[seeds]
         return min_cuts(self.edges, self.weights, unaries, alphas)
@@ -69,10 +76,10 @@ class Energy:
 
 @kernel(fastmath=True)
 def _similarities(histograms: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Equation 1 without its size term, (n, m), of `histograms` (n, words) and `others` (words, m).
+    """Compare `histograms` (n, words) with `others` (words, m) by equation 1, less its size term.
 
     For histograms that sum to 1, one less chi-squared is the sum of 2ab / (a + b). Only the words
-    that occur in a node count in that, and they are few.
+    that occur in a node count in that sum, and they are few.
     """
     similarities = np.zeros((len(histograms), others.shape[1]), np.float32)
     for node in range(len(histograms)):

@@ -37,16 +37,17 @@ def visual_words(image: np.ndarray, model: Model) -> Words:
 
 
 def describe(labels: np.ndarray, words: Words) -> np.ndarray:
-    """Word counts (superpixels, 650): SIFT's, then colour's."""
+    """Count the words in each superpixel: (superpixels, SIFT_WORDS + COLOR_WORDS)."""
     count = int(labels.max()) + 1
     sift = histograms(labels, words.sift, count, SIFT_WORDS)
     return np.hstack([sift, histograms(labels, words.color, count, COLOR_WORDS)])
 
 
 def dense_sift(image: np.ndarray) -> np.ndarray:
-    """A descriptor for each block of STEP x STEP pixels: whole numbers, float32 (.., .., 128)."""
+    """Describe each block of STEP x STEP pixels: float32 (rows, cols, 128), in whole numbers."""
     gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    dx, dy = (cv2.Sobel(gray, cv2.CV_32F, *order, ksize=1) for order in ((1, 0), (0, 1)))
+    dx = cv2.Sobel(gray, cv2.CV_32F, 1, 0, ksize=1)
+    dy = cv2.Sobel(gray, cv2.CV_32F, 0, 1, ksize=1)
     blocks = _orientation_blocks(*cv2.cartToPolar(dx, dy))
     padded = np.pad(blocks, ((4, 4), (4, 4), (0, 0)), "symmetric")
     tent = np.array([1, 2, 1], np.float32)
@@ -54,18 +55,19 @@ def dense_sift(image: np.ndarray) -> np.ndarray:
 
 
 def project(descriptors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Descriptors on their main axes (128, d), where matching costs a quarter as much."""
+    """Project descriptors on their main axes (128, d), where matching costs a quarter as much."""
     points = descriptors @ basis.astype(np.float32)
     points *= 1 / BASIS_LENGTH
     return np.rint(points, out=points)
 
 
 def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The index, uint16, of each point's nearest centre.
+    """Return the index, uint16, of each point's nearest centre.
 
     Both hold small whole numbers, as in `project`, so float32 is exact: the answer does not depend
     on the order in which BLAS adds, which changes with its number of threads.
     """
+    # The nearest centre c has the largest 2 p.c - c.c, which is one product of (p, 1) and a plane.
     centres = centres.astype(np.float32)
     planes = np.vstack([2 * centres.T, -(centres**2).sum(axis=1)])
     lifted = np.ones((len(points), len(planes)), np.float32)
@@ -78,6 +80,7 @@ def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 @kernel
 def _look_up(image: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return each pixel's colour word. A shift by 3 takes 256 levels to `COLOR_LEVELS`."""
     words = np.empty(image.shape[:2], np.uint16)
     for y in range(image.shape[0]):
         for x in range(image.shape[1]):
@@ -87,7 +90,7 @@ def _look_up(image: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 @kernel
 def _orientation_blocks(magnitudes: np.ndarray, angles: np.ndarray) -> np.ndarray:
-    """Each block's gradient, shared between the two nearest of 8 orientations."""
+    """Sum the gradients in each block. Each is shared by the two nearest of 8 orientations."""
     height, width = magnitudes.shape
     blocks = np.zeros((-(-height // STEP), -(-width // STEP), 8), np.float32)
     for y in range(height):
@@ -117,7 +120,8 @@ def _descriptors(bins: np.ndarray) -> np.ndarray:
             for k in range(128):
                 squares += out[k] * out[k]
             # Lowe's limit on any one value, which keeps a single strong edge from ruling.
-            limit, squares = np.float32(0.2) * np.sqrt(squares), np.float32(1e-6)
+            limit = np.float32(0.2) * np.sqrt(squares)
+            squares = np.float32(1e-6)
             for k in range(128):
                 out[k] = min(out[k], limit)
                 squares += out[k] * out[k]

@@ -1,6 +1,7 @@
 """The global search (section 3.4), in rounds, and one order for all that both searches find."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from regionmill.tasks.superpixels import intersect
 ROUND = 3  # triplets
 
 
+class Regions(NamedTuple):
+    """The m regions that one round finds on one layer."""
+
+    members: np.ndarray  # bool (m, nodes)
+    features: np.ndarray  # a row of `region_features` for each
+
+
 def global_search(
     layers: list[Refined],
     local_regions: list[np.ndarray],
@@ -27,16 +35,21 @@ def global_search(
     A round's regions are ordered among themselves and follow those of earlier rounds, so stopping
     early changes nothing in what was found.
     """
+    # The result's superpixels are the pieces into which the layers cut one another.
     labels, *nodes_of_pieces = intersect(layers[0].labels, layers[-1].labels)
-    count = len(nodes_of_pieces[0])
     areas = np.bincount(labels.ravel())
-    found = pack(np.zeros((0, count), bool))
+    found = pack(np.zeros((0, len(areas)), bool))
     chosen = model["triplets"][:triplets]
-    searches = [rounds(*pair, chosen) for pair in zip(layers, local_regions, strict=True)]
-    for regions in zip(*searches, strict=True):
-        pieces = zip(regions, nodes_of_pieces, strict=False)
-        bits = np.vstack([pack(members.take(nodes, axis=1)) for (members, _), nodes in pieces])
-        scores = prior(np.vstack([features for _, features in regions]), model["prior"])
+    searches = [
+        rounds(layer, local, chosen) for layer, local in zip(layers, local_regions, strict=True)
+    ]
+    for by_layer in zip(*searches, strict=True):
+        over_pieces = [
+            pack(regions.members.take(nodes, axis=1))
+            for regions, nodes in zip(by_layer, nodes_of_pieces, strict=False)
+        ]
+        bits = np.vstack(over_pieces)
+        scores = prior(np.vstack([regions.features for regions in by_layer]), model["prior"])
         new = distinct(np.vstack([found, bits]))[len(found) :] - len(found)
         wanted = None if limit is None else limit - len(found)
         if len(new):
@@ -47,10 +60,8 @@ def global_search(
     return Ranked(labels, found)
 
 
-def rounds(
-    layer: Refined, local_regions: np.ndarray, triplets: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """One layer's regions, bool (m, nodes), with their features. The local ones join round one."""
+def rounds(layer: Refined, local_regions: np.ndarray, triplets: np.ndarray) -> Iterator[Regions]:
+    """Yield one layer's regions, round by round. The local search's join the first round."""
     energy = Energy(layer)
     for start in range(0, max(len(triplets), 1), ROUND):
         some = triplets[start : start + ROUND]
@@ -59,4 +70,4 @@ def rounds(
         if start == 0:
             bits = np.vstack([local_regions, bits])
         bits = bits[distinct(bits)]
-        yield unpack(bits, len(layer.graph)), region_features(layer.graph, energy, bits)
+        yield Regions(unpack(bits, len(layer.graph)), region_features(layer.graph, energy, bits))

@@ -32,18 +32,17 @@ def refine(
     hierarchy = _merge(graph, counts)
     alike = np.maximum.accumulate(hierarchy.costs) <= 2 * (1 - similarity)
     groups, regions = hierarchy.level(min(max_nodes, len(graph) - int(alike.sum())))
-    return Refined(
-        groups.take(labels), graph.coarsened(groups)[0], pool(groups, counts, len(regions))
-    )
+    coarse, _ = graph.coarsened(groups)
+    return Refined(groups.take(labels), coarse, pool(groups, counts, len(regions)))
 
 
 def local_search(refined: Refined) -> np.ndarray:
-    """The refined superpixels, and every region that merging on makes, as bits (section 3.3)."""
+    """Merge up to the whole image, and return every region on the way as bits (section 3.3)."""
     return _merge(refined.graph, refined.counts).bits()
 
 
 def normalised(counts: np.ndarray) -> np.ndarray:
-    """Rows that sum to 1, so that their chi-squared distance is the mean of SIFT's and colour's."""
+    """Scale rows to sum to 1. Chi-squared on them is the mean of SIFT's and colour's."""
     return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
 

@@ -47,7 +47,7 @@ def fh_superpixels(image: np.ndarray) -> np.ndarray:
 
 
 def _fineness(image: np.ndarray) -> float:
-    """The factor on the superpixels' lengths that gives a small image enough of them."""
+    """Return the factor that shrinks superpixels, so that a small image has enough of them."""
     height, width, _ = image.shape
     return min(height * width / FULL_SIZE, 1) ** 0.5
 

@@ -19,13 +19,13 @@ class Histograms(NamedTuple):
     texture: np.ndarray
 
     def similarities(self, pairs: np.ndarray) -> np.ndarray:
-        """(len(pairs), 2): the histogram intersections, from 0 to 1."""
+        """Return (pairs, 2): the intersections of colour and of texture, from 0 to 1."""
         return np.stack([_intersections(table, pairs) for table in self], axis=1)
 
 
 def appearance(layer: Layer) -> Histograms:
-    tables = _count(layer.lab, layer.gradients, layer.labels, len(layer.graph))
-    return Histograms(*map(normalised, tables))
+    colour, texture = _count(layer.lab, layer.gradients, layer.labels, len(layer.graph))
+    return Histograms(normalised(colour), normalised(texture))
 
 
 def rim_features(graph: Adjacency, histograms: Histograms) -> np.ndarray:
@@ -39,8 +39,8 @@ def rim_features(graph: Adjacency, histograms: Histograms) -> np.ndarray:
     for table in histograms:
         references = normalised(np.vstack([graph.border.T, rim_lengths]) @ table)
         similarities = np.minimum(table[:, None], references).sum(axis=2)
-        columns += [np.sort(similarities[:, :4]), similarities[:, 4]]
-        columns.append(log_ratios(table, rim_lengths, graph.areas))
+        to_sides, to_rim = similarities[:, :-1], similarities[:, -1]
+        columns += [np.sort(to_sides), to_rim, log_ratios(table, rim_lengths, graph.areas)]
     return np.column_stack(columns)
 
 
@@ -65,7 +65,8 @@ def _count(
     colour = np.zeros((count, 3 * COLOUR_BINS), np.float32)
     texture = np.zeros((count, 3 * 8 * TEXTURE_BINS), np.float32)
     height, width = labels.shape
-    bins = np.empty((5, width), np.uint32)
+    # One row's bins are found first, in a loop that vectorises, and are counted afterwards.
+    bins = np.empty((5, width), np.uint32)  # of the slopes along four axes, and of the colour
     diagonal = np.float32(0.5**0.5)
     for y in range(height):
         for channel in range(3):
@@ -90,7 +91,7 @@ def _count(
 
 @kernel(inline="always")
 def _slope_bin(slope: np.float32, direction: int) -> int:
-    """A slope counts for `direction`, or if it is negative for the opposite one, the next."""
+    """Return a slope's bin. A negative slope counts for the opposite direction, the next one."""
     level = min(int(np.sqrt(abs(slope))), TEXTURE_BINS - 1)
     return (direction + int(slope < 0)) * TEXTURE_BINS + level
 

@@ -14,8 +14,10 @@ MAX_REGIONS = 1500
 
 
 class Candidates(NamedTuple):
-    """votes: (regions, 4), how often each was a piece of a solution, and of the step from one
-    solution to the next, each without and with a colour seed.
+    """Distinct, connected regions.
+
+    votes: (regions, 4), how often each was found as a piece of a solution without a colour seed,
+        and with one; and as a piece of the step between two solutions, without and with one.
     """
 
     bits: np.ndarray
@@ -23,21 +25,28 @@ class Candidates(NamedTuple):
 
 
 def candidates(cues: Cues, lambdas: np.ndarray) -> Candidates:
-    """An object that touches an earlier solution is no piece of a later one, but of a step."""
-    found, kinds = [], []
+    """Pool the pieces of all solutions. `lambdas` is from `parametric_cuts`.
+
+    The steps between solutions count too, since an object that touches an earlier solution is
+    never a piece of its own in a later one.
+    """
+    found, columns = [], []
     for energy, row in enumerate(lambdas):
         levels = np.unique(row)[:, None]
-        pieces, origins = components(cues.graph.edges, np.vstack([row <= levels, row == levels]))
+        solutions, steps = row <= levels, row == levels
+        pieces, origins = components(cues.graph.edges, np.vstack([solutions, steps]))
+        is_step, is_seeded = origins >= len(solutions), energy > 0
         found.append(pieces)
-        kinds.append(2 * (origins >= len(levels)) + (energy > 0))
+        columns.append(2 * is_step + is_seeded)
         if sum(map(len, found)) > MAX_PIECES:
             break
     bits = np.vstack(found)
     with np.errstate(over="ignore"):  # a hash of each piece, which sorts faster than its bits
         keys = sums(bits, np.random.PCG64(0).random_raw(len(cues.graph)))
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
-    slots = 4 * copies + np.concatenate(kinds)
+    slots = 4 * copies + np.concatenate(columns)
     votes = np.bincount(slots, minlength=4 * len(firsts)).reshape(-1, 4)
+    # What was found without a seed is kept first, and then what was found most often.
     is_unbiased = votes[:, ::2].any(axis=1)
     kept = np.lexsort([-votes.sum(axis=1), ~is_unbiased])[:MAX_REGIONS]
     return Candidates(bits[firsts[kept]], votes[kept])

@@ -17,15 +17,18 @@ NOWHERE = REACH + 1.0  # the distance to a contour that is out of reach
 
 
 def closure(layer: Layer, contours: Contours, model: Model) -> np.ndarray:
-    """The gap at each crack: 0 on a contour, 1 where nothing supports a boundary."""
+    """Return the gap at each crack: 0 on a contour, 1 where nothing supports a boundary."""
     return 1 - predict(model, "gap", boundary_features(layer, contours))
 
 
 def boundary_features(layer: Layer, contours: Contours) -> np.ndarray:
-    """For each crack: distance to the nearest contour, its strength (plain, and as a root), their
-    alignment, alignment times strength, and the boundary's curvature.
+    """Return (cracks, 6).
+
+    The columns are the distance to the nearest contour, its strength, the root of that, its
+    alignment with the boundary, alignment times strength, and the boundary's curvature.
     """
-    labels, strength = np.pad(layer.labels, REACH, "edge"), np.pad(contours.strength, REACH)
+    labels = np.pad(layer.labels, REACH, "edge")
+    strength = np.pad(contours.strength, REACH)
     return _describe(layer.cracks.pixels, labels, strength, contours.normals)
 
 
@@ -35,7 +38,7 @@ def _describe(
 ) -> np.ndarray:
     width, side = normals.shape[1], 2 * REACH + 1
     features = np.zeros((len(cracks), 6), np.float32)
-    # Nearness counts with strength, lest a faint ridge hide the contour just behind it.
+    # From a crack, towards the right or downwards, to each pixel of the window around it.
     distances = np.empty((2, side, side), np.float32)
     for down in range(2):
         for row in range(side):
@@ -47,7 +50,7 @@ def _describe(
         y, x = divmod(np.uint32(cracks[index, 0]), np.uint32(width))
         down = int(cracks[index, 1] - cracks[index, 0] == width)
         one, other = labels[y + REACH, x + REACH], labels[y + REACH + down, x + REACH + 1 - down]
-        nx = ny = balance = 0
+        nx = ny = balance = 0  # the boundary's normal, and one side's pixels less the other's
         best, found = np.float32(0), 0
         for row in range(side):
             for column in range(side):
@@ -55,17 +58,21 @@ def _describe(
                 sign = int(labels[at] == other) - int(labels[at] == one)
                 nx, ny = nx + sign * (column - REACH), ny + sign * (row - REACH)
                 balance += sign
+                # Strength counts too, or a faint ridge would hide the contour just behind it.
                 evidence = strength[at] * nearness[down, row, column]
                 found = row * side + column if evidence > best else found
                 best = max(evidence, best)
         # A straight boundary halves the window; the more it bends, the less even the halves.
-        features[index, 0], features[index, 5] = NOWHERE, abs(balance + side) / side**2
+        features[index, 5] = abs(balance + side) / side**2
+        features[index, 0] = NOWHERE
         if best > 0:
             row, column = divmod(found, side)
             value = strength[y + row, x + column]
             normal = normals[y + row - REACH, x + column - REACH]
             alignment = abs(nx * normal[0] + ny * normal[1]) / np.sqrt(nx * nx + ny * ny + 1e-9)
-            features[index, 0], features[index, 1] = distances[down, row, column], value
-            features[index, 2], features[index, 3] = np.sqrt(value), alignment
+            features[index, 0] = distances[down, row, column]
+            features[index, 1] = value
+            features[index, 2] = np.sqrt(value)
+            features[index, 3] = alignment
             features[index, 4] = alignment * value
     return features

@@ -12,7 +12,13 @@ from regionmill.tasks.recipe import Model
 
 MIN_SLOPE = 0.5  # CIELAB units a pixel
 WINDOWS = (3, 7, 15)  # sides, at half size, of the squares that are compared across a ridge
-FEATURES = 7 + 5 * len(WINDOWS)
+
+# The columns of a ridge pixel's features. The first three are pairs.
+SLOPE, STEP = 0, 2  # across the ridge: of lightness, and then of hue
+AGREEMENT = 4  # of the gradient further along the ridge: near, and then far
+CLUTTER = 6  # the slopes along the ridge
+SIDES, PER_WINDOW = 7, 5  # how its two sides differ, in each of `WINDOWS`
+FEATURES = SIDES + PER_WINDOW * len(WINDOWS)
 
 
 class Contours(NamedTuple):
@@ -30,7 +36,7 @@ def contours(layer: Layer, model: Model) -> Contours:
 
 
 def ridges(layer: Layer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The ridge pixels' flat indices, a map of their normals, and their features."""
+    """Return the ridge pixels' flat indices, a map of their normals, and their features."""
     steps = 64  # Canny takes whole numbers
     dx, dy = (cv2.merge(list((axis * steps).astype(np.int16))) for axis in layer.gradients)
     least = MIN_SLOPE * steps
@@ -43,7 +49,7 @@ def ridges(layer: Layer) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @kernel(fastmath=True)
 def _halved(smooth: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """Every other pixel's colour, and its texture: slopes of L in four directions, and of ab."""
+    """Return (h/2, w/2, 8): L, a and b, then the slopes of L in four directions, and of hue."""
     _, height, width = smooth.shape
     out = np.empty(((height + 1) // 2, (width + 1) // 2, 8), np.float32)
     for row in range(out.shape[0]):
@@ -89,9 +95,9 @@ def _describe(
         yb, xb = _clamped(y - 3 * ny, height), _clamped(x - 3 * nx, width)
         for channel in range(3):
             slope = gradients[0, channel, y, x] * nx + gradients[1, channel, y, x] * ny
-            features[index, min(channel, 1)] += abs(slope)
+            features[index, SLOPE + min(channel, 1)] += abs(slope)
             step = smooth[channel, ya, xa] - smooth[channel, yb, xb]
-            features[index, 2 + min(channel, 1)] += abs(step)
+            features[index, STEP + min(channel, 1)] += abs(step)
         for along in (-7, -3, 3, 7):
             ya, xa = _clamped(y + along * nx, height), _clamped(x - along * ny, width)
             agreement = across = 0.0
@@ -99,13 +105,14 @@ def _describe(
                 dx, dy = gradients[0, channel, ya, xa], gradients[1, channel, ya, xa]
                 agreement += dx * gradients[0, channel, y, x] + dy * gradients[1, channel, y, x]
                 across += abs(dx * ny - dy * nx)
-            features[index, 4 + (abs(along) > 3)] += max(agreement, 0) / np.sqrt(xx + yy + 1e-12)
-            features[index, 6] += across
+            is_far = abs(along) > 3
+            features[index, AGREEMENT + is_far] += max(agreement, 0) / np.sqrt(xx + yy + 1e-12)
+            features[index, CLUTTER] += across
 
         # Differences in colour and texture between the two sides, and how busy each side is.
         rows, columns = means.shape[1], means.shape[2]
         for window in range(len(WINDOWS)):
-            reach, first = WINDOWS[window] / 2 + 1, 7 + 5 * window
+            reach, first = WINDOWS[window] / 2 + 1, SIDES + PER_WINDOW * window
             ya, xa = _clamped(y / 2 + reach * ny, rows), _clamped(x / 2 + reach * nx, columns)
             yb, xb = _clamped(y / 2 - reach * ny, rows), _clamped(x / 2 - reach * nx, columns)
             one, other = means[window, ya, xa], means[window, yb, xb]

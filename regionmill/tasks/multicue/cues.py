@@ -13,7 +13,7 @@ from regionmill.tasks.multicue.symmetry import Parts, edge_features, node_featur
 from regionmill.tasks.recipe import Model
 
 # The probability that two neighbours belong together is raised to this power. An object's outline
-# is longer than a short cut through it, and is the cheaper only if each pixel costs far less.
+# is longer than a short cut through it, so it wins only if each of its pixels costs far less.
 SHARPNESS = 12
 
 
@@ -86,16 +86,16 @@ def measurements(
 def calibrate(measured: Measurements, model: Model, sharpness: float = SHARPNESS) -> Cues:
     """Give each cue's measurements to its own logistic model. The gap is a probability already.
 
-    A model of the first release has none of these, and takes the paper's features as they are.
+    A model file of release 0.1 has no such models, and takes the paper's features as they are.
     """
 
     def probability(name: str, features: np.ndarray) -> np.ndarray:
         return predict(model, name, features) if is_fitted(model, name) else features[:, 0]
 
-    colour, texture, symmetry = (
-        probability(name, measured.on_edges[name]) ** sharpness
-        for name in ("colour", "texture", "symmetry")
-    )
+    colour = probability("colour", measured.on_edges["colour"]) ** sharpness
+    texture = probability("texture", measured.on_edges["texture"]) ** sharpness
+    symmetry = probability("symmetry", measured.on_edges["symmetry"]) ** sharpness
     cut_costs = np.column_stack([colour, texture, measured.mean_gaps(sharpness), symmetry])
-    ground, figure = (probability(name, measured.on_nodes[name]) for name in ("rim", "parts"))
+    ground = probability("rim", measured.on_nodes["rim"])
+    figure = probability("parts", measured.on_nodes["parts"])
     return Cues(measured, cut_costs, ground, figure)

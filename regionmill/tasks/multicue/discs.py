@@ -38,11 +38,12 @@ class Discs:
 
 
 def discs(layer: Layer, histograms: Histograms, contours: Contours) -> list[Discs]:
+    """Find and describe the discs at each of `SCALES`, on a grid of every `stride`-th pixel."""
     stride = int(np.clip(round(layer.labels.size**0.5 / GRID_SIDE), 1, min(layer.labels.shape)))
     grid = np.s_[..., stride // 2 :: stride, stride // 2 :: stride]
     lab, superpixels = np.ascontiguousarray(layer.smooth[grid]), layer.labels[grid]
     finest = new_numbers(superpixels, len(layer.graph))[superpixels]  # the grid may miss some
-    picture = colour_and_texture(layer, stride)
+    picture = colour_and_texture(layer.smooth[grid], layer.gradients[grid])
     nearby_contours = cv2.dilate(contours.strength, np.ones((2 * stride + 1,) * 2, np.uint8))[grid]
     scales = []
     for count in SCALES:
@@ -50,18 +51,20 @@ def discs(layer: Layer, histograms: Histograms, contours: Contours) -> list[Disc
         labels = finest if count == SUPERPIXELS else slic(lab, size, COMPACTNESS)
         graph, cracks = adjacency(labels)
         moments = position_moments(labels, len(graph))
-        unions = ellipses(moments[graph.edges].sum(axis=1))
+        unions = ellipses(moments[graph.edges].sum(axis=1))  # around each pair of touching discs
+        _, _, long, short, _ = unions.T
+        frames = unions * [stride, stride, stride, stride, 1]  # the same, in the image's pixels
         shared = _shared_pixels(superpixels, labels, (len(layer.graph), len(graph)))
         pooled = Histograms(*(normalised(shared.T @ table) for table in histograms))
         features = [
-            _contours_in_frame(contours.strength, unions * [*[stride] * 4, 1], size * stride),
+            _contours_in_frame(contours.strength, frames, size * stride),
             pooled.similarities(graph.edges),
-            unions[:, 3] / unions[:, 2],
+            short / long,
             graph.lengths / size,
             flank_features(picture, unions, size),
             _contours_on_outline(nearby_contours, graph, cracks),
             np.full(len(unions), np.log(count)),
-            unions[:, 3] / size,
+            short / size,
         ]
         centres = stride * moments[:, 1:3] / moments[:, :1]
         radii = stride * np.sqrt(graph.areas / np.pi)
@@ -71,7 +74,7 @@ def discs(layer: Layer, histograms: Histograms, contours: Contours) -> list[Disc
 
 
 def _shared_pixels(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> csr_array:
-    """How many pixels each label of one map shares with each label of another."""
+    """Count the pixels that each label of one map shares with each label of another."""
     return csr_array((np.ones(first.size, np.float32), (first.ravel(), second.ravel())), shape)
 
 
@@ -86,7 +89,7 @@ def _contours_on_outline(strength: np.ndarray, graph: Adjacency, cracks: Cracks)
 
 
 def _contours_in_frame(strength: np.ndarray, frames: np.ndarray, disc_size: float) -> np.ndarray:
-    """Histograms of contours in each ellipse's own frame, the same however its axes point.
+    """Bin the contours in each ellipse's own frame, whichever way its axes point.
 
     Of the two sides of the long axis, the weaker and the stronger count apart, since a part needs
     a contour on both.
@@ -95,7 +98,8 @@ def _contours_in_frame(strength: np.ndarray, frames: np.ndarray, disc_size: floa
     sums = cv2.boxFilter(strength, -1, (cell, cell), anchor=(0, 0), normalize=False)
     cells = np.maximum(sums[::cell, ::cell], 0)
     frames = frames / [cell, cell, cell, cell, 1]
-    sides = _bin_contours(cells, frames) / (cell * frames[:, 2, None, None, None])
+    _, _, long, _, _ = frames.T
+    sides = _bin_contours(cells, frames) / (cell * long[:, None, None, None])
     weaker, stronger = np.minimum(sides[:, 0], sides[:, 1]), np.maximum(sides[:, 0], sides[:, 1])
     return np.sqrt(np.hstack([weaker, stronger])).reshape(len(frames), 2 * ALONG * ACROSS)
 

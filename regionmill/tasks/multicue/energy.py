@@ -14,8 +14,8 @@ EDGE_TERMS = ("colour", "texture", "gap", "symmetry")
 NODE_TERMS = ("rim", "parts", "seed")
 TERMS = (*EDGE_TERMS, *NODE_TERMS)  # a model's "weights" has one for each
 SKIP = 0.05  # an interval of lambda whose ends differ by less than this in area is not split
-# The image's border, its rim and the parts decide where the unbiased figure lies. Under a colour
-# seed they count by a share only, so that other objects are found, those at the border too.
+# The border, the rim and the parts all point to the main object. Under a colour seed they count
+# only by this share, so that other objects are found too, also those at the border.
 SEEDED_SHARE = 0.05
 SEED_STRENGTHS = (0.25, 1.5)  # times the seed's weight; a stronger seed finds smaller things
 
@@ -44,19 +44,16 @@ def energy_weights(model: Model) -> np.ndarray:
     weights = model["weights"]
     if len(weights) == len(TERMS):
         return weights
-    *on_edges, _area, seed = weights  # the first release's, which has no rim and no parts
+    *on_edges, _area, seed = weights  # a model file of release 0.1 has no rim and no parts
     return np.array([*on_edges, 0, 0, seed])
 
 
 def parametric_cuts(cues: Cues, seeds: np.ndarray | None, model: Model) -> np.ndarray:
-    """The `breakpoints` (energies, n) of the unbiased energy, and then of the seeded ones."""
+    """Return the `breakpoints` (energies, n) of the unbiased energy, then of the seeded ones."""
     weights = energy_weights(model)
     unaries = [unary_terms(cues) @ weights]
     if seeds is not None:
-        unaries += [
-            unary_terms(cues, strength * seed) @ weights
-            for strength in SEED_STRENGTHS
-            for seed in seeds
-        ]
+        for strength in SEED_STRENGTHS:
+            unaries += [unary_terms(cues, strength * seed) @ weights for seed in seeds]
     pairwise = pairwise_terms(cues) @ weights
     return breakpoints(cues.graph.edges, pairwise, np.array(unaries), cues.areas, SKIP)

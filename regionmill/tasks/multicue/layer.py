@@ -34,7 +34,7 @@ class Layer:
 
 
 def superpixels(image: np.ndarray) -> Layer:
-    """About as many superpixels at any image size, so that the cues mean the same at each."""
+    """Cut an image of any size into about `SUPERPIXELS`, so that the cues always mean the same."""
     lab = to_lab(image)
     labels = full_labels = slic(lab, max(MIN_SIZE, (lab[0].size / SUPERPIXELS) ** 0.5))
     if labels.size > MAX_PIXELS:
@@ -45,24 +45,27 @@ def superpixels(image: np.ndarray) -> Layer:
     smooth = blur(lab, 1.0)
     gradients = np.empty((2, *lab.shape), np.float32)
     for channel, plane in enumerate(smooth):
-        for axis in range(2):
-            cv2.Sobel(plane, -1, 1 - axis, axis, gradients[axis, channel], ksize=1, scale=0.5)
+        cv2.Sobel(plane, -1, dx=1, dy=0, dst=gradients[0, channel], ksize=1, scale=0.5)
+        cv2.Sobel(plane, -1, dx=0, dy=1, dst=gradients[1, channel], ksize=1, scale=0.5)
     return Layer(image, lab, smooth, gradients, labels, full_labels, *adjacency(labels))
 
 
 def resized(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """A label map at another (h, w)."""
+    """Resize a label map to (h, w)."""
     return cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def new_numbers(labels: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` labels, its number among those in `labels`, or -1 if it is not there."""
+    """Number the labels that occur from 0, without gaps. Returns (count,), with -1 for the rest."""
     is_present = np.bincount(labels.ravel(), minlength=count) > 0
     return np.where(is_present, np.cumsum(is_present) - 1, -1).astype(np.int32)
 
 
 def _shrunk(labels: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The map at a smaller size and at its own. What vanishes at the one is merged at the other."""
+    """Return the map at a smaller size and at its own, with the same labels in both.
+
+    A superpixel that vanishes in the small map joins its neighbours in the large one.
+    """
     small = resized(labels, size)
     numbers = new_numbers(small, int(labels.max()) + 1)
     small, large = numbers[small], numbers[labels]

@@ -6,14 +6,15 @@ from scipy.sparse.csgraph import breadth_first_order, minimum_spanning_tree
 
 from regionmill.tasks.flows import NONE, Arcs, SpanningTree, diffuse, exact_breakpoints
 
-SWEEPS = 30  # of diffusion; this decides the speed alone
+SWEEPS = 30  # of diffusion; this changes the speed, but never the result
 
 
 def breakpoints(
     edges: np.ndarray, weights: np.ndarray, unaries: np.ndarray, areas: np.ndarray, skip: float = 0
 ) -> np.ndarray:
-    """For each row of finite `unaries` (m, n), the lambda above which each node is in the figure y
-    with the least
+    """Return (m, n): the lambda above which each node is in the best figure of each energy.
+
+    For a row of the finite `unaries` (m, n), the best figure y has the least
 
         sum((unaries[row, i] - lambda * areas[i]) * y[i]) + sum(weights[e] for edges e that y cuts)
 
@@ -33,7 +34,7 @@ def breakpoints(
 
 
 def _widest_tree(arcs: Arcs, edges: np.ndarray, weights: np.ndarray) -> SpanningTree:
-    """The spanning tree of the heaviest edges, which can carry the most flow."""
+    """Return the spanning tree of the heaviest edges, which can carry the most flow."""
     count = len(arcs.starts) - 1
     narrowness = coo_array((1 / (weights + 1e-12), edges.T), shape=(count, count))
     order, parents = breadth_first_order(minimum_spanning_tree(narrowness), 0, directed=False)

@@ -1,7 +1,5 @@
 """Colour seeds: pairs of a Gaussian mixture's components, as figure and ground."""
 
-from itertools import permutations
-
 import numpy as np
 
 from regionmill.jit import kernel
@@ -14,17 +12,17 @@ CLIP = 8.0  # of a pixel's mean log-likelihood ratio
 
 
 def colour_seeds(layer: Layer) -> np.ndarray:
-    """(pairs, n): how much likelier each superpixel is as figure than as ground, from -1 to 1."""
+    """Return (pairs, n): how much likelier a superpixel is as figure than ground, from -1 to 1."""
     likelihoods = mixture(_colour_moments(layer.image, layer.labels, len(layer.graph)))
-    figure, ground = np.reshape([*permutations(range(len(likelihoods)), 2)], (-1, 2)).T.astype(int)
+    figure, ground = np.nonzero(~np.eye(len(likelihoods), dtype=bool))  # every ordered pair
     return np.clip((likelihoods[figure] - likelihoods[ground]) / CLIP, -1, 1)
 
 
 def mixture(moments: np.ndarray) -> np.ndarray:
     """Fit a mixture to the pixels by EM, in which a superpixel's pixels share their component.
 
-    Sums of (1, r, g, b) times itself, (n, 4, 4), are then all that is needed. Returns each
-    superpixel's mean log-likelihood under each component, (components, n).
+    `moments` (n, 4, 4) holds each superpixel's sum of the outer products of (1, r, g, b). Returns
+    each superpixel's mean log-likelihood under each component, (components, n).
     """
     areas = moments[:, 0, 0]
     means = (moments / areas[:, None, None]).reshape(-1, 16)
@@ -43,16 +41,20 @@ def mixture(moments: np.ndarray) -> np.ndarray:
 
 
 def _first_split(colours: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Halve the most spread-out cluster across its main axis, again and again: no random start."""
+    """Return the first shares, (components, n), by halving the widest cluster again and again."""
     clusters = [np.ones(len(colours), bool)]
     while len(clusters) < COMPONENTS:
-        centred = [colours - np.average(colours[c], 0, areas[c]) for c in clusters]
-        scatters = [(d.T * areas * c) @ d for d, c in zip(centred, clusters, strict=True)]
+        centred, scatters = [], []
+        for cluster in clusters:
+            offsets = colours - np.average(colours[cluster], axis=0, weights=areas[cluster])
+            centred.append(offsets)
+            scatters.append((offsets.T * areas * cluster) @ offsets)
         spreads, axes = np.linalg.eigh(scatters)
         widest = spreads[:, -1].argmax()
         if spreads[widest, -1] < 1:
             break
-        cluster, upper = clusters.pop(widest), centred[widest] @ axes[widest, :, -1] > 0
+        cluster = clusters.pop(widest)
+        upper = centred[widest] @ axes[widest, :, -1] > 0
         clusters += [cluster & upper, cluster & ~upper]
     return np.array(clusters, float)
 

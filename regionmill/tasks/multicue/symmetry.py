@@ -20,11 +20,12 @@ MIN_COSINE = 0.5**0.5
 
 
 class Parts(NamedTuple):
-    """The parts of one scale, each scored by its links' mean affinity. All arrays but one are (n,).
+    """The parts of one scale, each scored by its links' mean affinity, over n superpixels.
 
     axes: (k, 5), the x and y of both ends of each link in a part, and the part's score.
-    owners: the part that covers over `TAU` of each superpixel, or -1. owner_scores: its score.
-    cover: the scores of all parts on each superpixel, weighted by the share that each covers.
+    owners: (n,), the part that covers over `TAU` of each superpixel, or -1.
+    owner_scores: (n,), that part's score.
+    cover: (n,), the scores of all parts on each superpixel, weighted by the share that each covers.
     """
 
     axes: np.ndarray
@@ -40,7 +41,7 @@ def symmetric_parts(scales: list[Discs], model: Model) -> list[Parts]:
 def parts_of(discs: Discs, affinities: np.ndarray) -> Parts:
     """Chain the discs of one scale, and lay the chains over the superpixels."""
     disc_parts, scores = chains(discs.centres, discs.links, affinities)
-    scores = np.append(scores, np.float32(0))  # that of part -1
+    scores = np.append(scores, np.float32(0))  # for the discs in no part, numbered -1
 
     first, second = disc_parts[discs.links].T
     in_part = (first == second) & (first >= 0)
@@ -59,16 +60,19 @@ def edge_features(graph: Adjacency, scales: list[Parts]) -> np.ndarray:
     the cover that the ends have in common, and the step between them, which marks a part's side.
     """
     first, second = graph.edges.T
-    best = [(p.owners[first] == p.owners[second]) * p.owner_scores[first] for p in scales]
+    in_one_part = [
+        (parts.owners[first] == parts.owners[second]) * parts.owner_scores[first]
+        for parts in scales
+    ]
     cover = np.column_stack([parts.cover for parts in scales])
     common, step = np.minimum(cover[first], cover[second]), np.abs(cover[first] - cover[second])
-    return np.column_stack([np.max(best, axis=0), common, step])
+    return np.column_stack([np.max(in_one_part, axis=0), common, step])
 
 
 def node_features(graph: Adjacency, scales: list[Parts], colours: np.ndarray) -> np.ndarray:
     """Return (n, scales + 1): each superpixel's cover at each scale, and its likeness to the parts.
 
-    The likeness in colour carries the parts' evidence to what joins them, and to parts missed.
+    Likeness in colour extends the evidence to the joints between parts, and to parts not found.
     """
     cover = np.column_stack([parts.cover for parts in scales])
     likeness = log_ratios(colours, cover.sum(axis=1) ** 2 * graph.areas, graph.areas)
@@ -101,9 +105,10 @@ def _chains(
             dx = centres[neighbours[step], 0] - centres[disc, 0]
             dy = centres[neighbours[step], 1] - centres[disc, 1]
             length = np.sqrt(dx * dx + dy * dy) + 1e-9
-            sources[step], headings[step, 0], headings[step, 1] = disc, dx / length, dy / length
+            sources[step] = disc
+            headings[step, 0], headings[step, 1] = dx / length, dy / length
     owners, means = np.full(len(centres), -1, np.int32), np.empty(len(centres), np.float32)
-    # worth[k, s] is that of the best chain of k + 1 links that ends with step s.
+    # Of the best chain of k + 1 links that ends with step s: its worth, and the step before s.
     worth, before = np.empty((MAX_LINKS, count)), np.empty((MAX_LINKS, count), np.uint32)
     found = 0
     while True:
@@ -129,6 +134,7 @@ def _chains(
                             worth[k + 1, onward], before[k + 1, onward] = total, step
         if best <= 0:
             return owners, means[:found]
+        # Follow the best chain back from its end, and take its discs.
         means[found] = 0
         for k in range(last, -1, -1):
             owners[sources[end]] = owners[neighbours[end]] = found

@@ -28,11 +28,7 @@ Layers = Iterator[tuple[Refined, LabelMap, Objects]]
 
 
 def train(
-    examples: Labelled,
-    vocabulary: Source,
-    *,
-    most_images: int = 200,
-    seed: int = 0,
+    examples: Labelled, vocabulary: Source, *, most_images: int = 200, seed: int = 0
 ) -> Model:
     """Fit a model of `gls`.
 
@@ -88,6 +84,7 @@ def _fit_prior(layers: Layers, triplets: np.ndarray, rng: np.random.Generator) -
         members, features = next(rounds(layer, local_search(layer), triplets))
         regions = Proposals(label_map, pack(members), np.ones(len(members)))
         terms.append(quadratic_terms(features))
-        targets.append(mask_ious(regions, objects.patches or (), objects.void).max(axis=0) ** 2)
+        ious = mask_ious(regions, objects.patches or (), objects.void)
+        targets.append(ious.max(axis=0) ** 2)
     weights, _ = fit_logistic(np.vstack(terms), np.hstack(targets), rng, decay=PRIOR_DECAY)
     return weights

@@ -12,27 +12,29 @@ FEW = 5  # a round ends when no triplet finds more objects than this
 def found_objects(
     energy: Energy, areas: np.ndarray, inside: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Which triplets find which objects of one image: bool (len(TRIPLETS), objects).
+    """Return bool (len(TRIPLETS), objects): which triplets find which objects of one image.
 
-    areas: (nodes,) pixels that count. inside: (objects, nodes), those of them in each object.
+    areas: (nodes,) pixels that are not void. inside: (objects, nodes) pixels in each object.
     An object is sought only from a sample of the seeds that lie mostly in it.
     """
     found = np.zeros((len(TRIPLETS), len(inside)), bool)
-    least_lambda = TRIPLETS[:, 2] == LAMBDAS[0]
+    _grounds, _alphas, lambdas = TRIPLETS.T
+    first_seeds = energy.seeds(TRIPLETS) & (lambdas == LAMBDAS[0])[:, None]
     for index, own in enumerate(inside):
         outside = areas - own
         # A set's IoU reaches FOUND exactly where its nodes' gains add up to what is needed.
         gains, needed = own - FOUND * outside, FOUND * own.sum()
-        if not needed or gains[gains > 0].sum() < needed:
+        attainable = gains[gains > 0].sum()
+        if not needed or attainable < needed:
             continue
         sample = rng.permutation(np.flatnonzero(own > outside))[:MAX_SEEDS]
-        rows, picks = (energy.seeds(TRIPLETS)[:, sample] & least_lambda[:, None]).nonzero()
+        rows, picks = first_seeds[:, sample].nonzero()
         seeds = sample[picks]
         for _ in LAMBDAS:
             figures = energy.figures(TRIPLETS[rows], seeds)
             found[rows[figures @ gains >= needed], index] = True
             # Figures only grow with lambda, so one that has spilled too far never comes back.
-            hopeful = figures @ np.minimum(gains, 0) + gains[gains > 0].sum() >= needed
+            hopeful = figures @ np.minimum(gains, 0) + attainable >= needed
             rows, seeds = rows[hopeful] + 1, seeds[hopeful]  # the next row has the next lambda
     return found
 

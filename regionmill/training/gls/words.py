@@ -13,11 +13,11 @@ from regionmill.tasks.recipe import working_image
 
 MAX_IMAGES = 500
 SAMPLES = 60_000
-SIFT_AXES = 31  # `features.nearest` adds one, which makes whole vectors
+SIFT_AXES = 31  # `features.nearest` adds one, and 32 fill whole vector registers
 
 
 def learn_vocabularies(source: Source, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """The arrays that `features.visual_words` needs, from unlabelled images."""
+    """Learn the arrays that `features.visual_words` needs, from unlabelled images."""
     descriptors, colors = _sample(source, rng)
     _, axes = np.linalg.eigh(np.cov(descriptors.T))
     basis = np.rint(axes[:, -SIFT_AXES:] * features.BASIS_LENGTH)
@@ -41,7 +41,7 @@ def _sample(source: Source, rng: np.random.Generator) -> tuple[np.ndarray, np.nd
         url = source.origin.url(source.keys[index])
         try:
             with files.refusing(url):
-                image = working_image(images.decode(source.read(index)).pixels)
+                image = working_image(images.as_pixels(source.read(index)))
         except images.BadImage as error:
             raise files.refusal(url, error) from None
         descriptors.append(rng.choice(features.dense_sift(image).reshape(-1, 128), each))
@@ -50,7 +50,7 @@ def _sample(source: Source, rng: np.random.Generator) -> tuple[np.ndarray, np.nd
 
 
 def _k_means(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Centres, rounded to whole numbers."""
+    """Return the centres, rounded to whole numbers."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "One of the clusters is empty")  # an unused word is fine
         return np.rint(kmeans2(points, count, iter=15, minit="points", seed=rng)[0])

@@ -20,19 +20,20 @@ MIN_INSIDE = 0.7  # the share of a medial disc that lies in objects
 
 
 def contour_rows(layer: Layer, segmentations: Sequence[np.ndarray]) -> Rows:
-    """Every ridge pixel, and the share of the (h, w) `segmentations` with a boundary there."""
+    """Label each ridge pixel by the share of the (h, w) `segmentations` with a boundary there."""
     places, _, features = ridges(layer)
     votes = np.mean([_near_boundary(segments)[places] for segments in segmentations], axis=0)
     return features, votes
 
 
 def gap_rows(layer: Layer, contours: Contours, instances: np.ndarray) -> Rows:
-    """Every pixel on a superpixel's boundary, and whether an object's outline is there."""
-    return boundary_features(layer, contours), _near_boundary(instances)[layer.cracks.pixels[:, 0]]
+    """Label each pixel on a superpixel's boundary by whether an object's outline is there."""
+    on_outline = _near_boundary(instances)[layer.cracks.pixels[:, 0]]
+    return boundary_features(layer, contours), on_outline
 
 
 def affinity_rows(scales: list[Discs], inside: np.ndarray, instances: np.ndarray) -> list[Rows]:
-    """For each scale: its links, and whether both discs are medial along one object's skeleton.
+    """Label each scale's links by whether both discs are medial along one object's skeleton.
 
     `inside` is the share of each superpixel that objects cover. The ground's links count as
     negatives; without them, the detector finds parts in grass and between a horse's legs.

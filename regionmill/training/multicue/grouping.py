@@ -58,7 +58,7 @@ class Observed:
         return (shared / np.maximum(unions, 1))[:, 1:]
 
     def best_seed(self) -> np.ndarray:
-        """The colour seed that correlates best with the objects; zeros if there is none."""
+        """Return the colour seed that correlates best with the objects, or zeros if none does."""
         areas = self.cues.areas
         seeds = np.vstack([np.zeros(len(areas)), self.seeds])
         centred = seeds - (seeds @ areas)[:, None]
@@ -66,14 +66,18 @@ class Observed:
         return seeds[np.argmax(agreement / np.sqrt(centred**2 @ areas + 1e-9))]
 
     def problem(self, basis: np.ndarray, seed: np.ndarray | None = None) -> Problem:
-        """The energy whose weights are a mixture of the columns of `basis`."""
-        cues, inside = self.cues, object_shares(self.pixel_counts)
-        pairwise, unary = pairwise_terms(cues) @ basis, unary_terms(cues, seed) @ basis
-        return Problem(cues.graph.edges, pairwise, unary, cues.areas, inside)
+        """Return the energy whose weights are a mixture of the columns of `basis`."""
+        return Problem(
+            edges=self.cues.graph.edges,
+            pairwise=pairwise_terms(self.cues) @ basis,
+            unary=unary_terms(self.cues, seed) @ basis,
+            areas=self.cues.areas,
+            inside=object_shares(self.pixel_counts),
+        )
 
 
 def cue_rows(observed: Observed) -> dict[str, Rows]:
-    """For each cue's calibration: its features, and what it is to give the probability of."""
+    """Return the rows that each cue's calibration is fitted to, by the cue's name."""
     measured, owners = observed.cues.measured, observed.pixel_counts.argmax(axis=1)
     first, second = owners[measured.graph.edges].T
     inside = object_shares(observed.pixel_counts)
@@ -88,7 +92,7 @@ def fit_energy(
 ) -> np.ndarray:
     """Return the weights of the energy's `TERMS`, of which only those in `used` may be above 0.
 
-    `lambda_` is that of `fit_weights`.
+    `lambda_` is passed on to `fit_weights`.
     """
     axes, on_edges = np.eye(len(TERMS)), np.isin(TERMS, EDGE_TERMS)
     basis = axes[:, [name in used and name != "seed" for name in TERMS]]
@@ -109,21 +113,21 @@ def fit_energy(
 
 
 def unseeded_abo(observed: Sequence[Observed], weights: np.ndarray) -> float:
-    """The objects' mean best IoU with any region of the unbiased energy."""
+    """Return the objects' mean best IoU with any region of the unbiased energy."""
     model = Model("multicue", {"weights": weights})
     best = [one.ious(one.pool(model, seeded=False).bits).max(axis=0) for one in observed]
     return float(np.concatenate(best).mean())
 
 
 def scorer_rows(observed: Observed, model: Model, seeded: bool) -> Rows:
-    """Each candidate region, and the cube of its best IoU, which makes the good fits count."""
+    """Label each candidate region by the cube of its best IoU, which makes the good fits count."""
     pool = observed.pool(model, seeded)
     best = observed.ious(pool.bits).max(axis=1, initial=0)
     return region_features(observed.cues, pool), best**3
 
 
 def pick_rows(observed: Observed, model: Model) -> Rows:
-    """The first picks, and their best IoU with an object."""
+    """Label the first picks by their best IoU with an object."""
     pool = observed.pool(model, seeded=True)
-    order, _, evidence = pick(observed.cues, pool, model, PICKS)
-    return evidence, observed.ious(pool.bits[order]).max(axis=1, initial=0)
+    picks = pick(observed.cues, pool, model, PICKS)
+    return picks.evidence, observed.ious(pool.bits[picks.order]).max(axis=1, initial=0)

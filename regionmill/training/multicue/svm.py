@@ -31,7 +31,7 @@ class Problem:
         return (self.inside > 0.5).astype(float)
 
     def terms(self, figure: np.ndarray) -> np.ndarray:
-        """The vector whose product with the weights is the figure's energy.
+        """Return the vector whose product with the weights is the figure's energy.
 
         A figure is 0 or 1 at each node, or a mixture of two such figures, one inside the other.
         """
@@ -43,10 +43,10 @@ class Problem:
         return float(self.areas @ (self.inside + figure * (1 - 2 * self.inside)))
 
     def rival(self, weights: np.ndarray, lambda_: float | None) -> np.ndarray:
-        """The figure of least energy less loss: the loss is unary too.
+        """Return the figure whose energy less its loss is least. The loss is a unary term too.
 
-        A `lambda_` of None is the one under which the truth fares best. There, two figures tie,
-        and their mixture has the truth's area.
+        If `lambda_` is None, take the lambda under which the truth fares best. Two figures tie
+        there, and the result is the mixture of them that has the truth's area.
         """
         pairwise = self.pairwise @ weights
         unaries = (self.unary @ weights - self.areas * (1 - 2 * self.inside))[None]
@@ -72,10 +72,12 @@ def fit_weights(
     """
 
     def means(figures: list[np.ndarray]) -> tuple[np.ndarray, float]:
-        """The figures' mean terms, and the mean of what the weights do not change."""
-        pairs = list(zip(problems, figures, strict=True))
-        fixed = [p.loss(y) + (lambda_ or 0) * (p.areas @ y) for p, y in pairs]
-        return np.mean([p.terms(y) for p, y in pairs], axis=0), float(np.mean(fixed))
+        """Return the figures' mean terms, and the mean of the part that no weight multiplies."""
+        terms, fixed = [], []
+        for problem, figure in zip(problems, figures, strict=True):
+            terms.append(problem.terms(figure))
+            fixed.append(problem.loss(figure) + (lambda_ or 0) * (problem.areas @ figure))
+        return np.mean(terms, axis=0), float(np.mean(fixed))
 
     true_terms, true_fixed = means([problem.truth for problem in problems])
     weights, slack = np.zeros(len(true_terms)), 0.0

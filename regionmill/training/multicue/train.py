@@ -62,7 +62,9 @@ def train(
     """
     trainer = _Trainer(np.random.default_rng(seed))
     own = trainer.read(examples, most_images)
-    others = [view for more in also for view in trainer.read(more, most_images)]
+    others: list[View] = []
+    for more in also:
+        others += trainer.read(more, most_images)
     if partitions:
         trainer.fit_contours_to_partitions(partitions)
     elif from_scratch:
@@ -103,8 +105,11 @@ class _Trainer:
     def fit(
         self, name: str, rows: list[Rows], balance: float, width: int = 0, decay: float = 1e-4
     ) -> None:
-        """`balance` runs from 0, where rows count the same, to 1, where the two classes do."""
-        features, targets = (np.concatenate(part) for part in zip(*rows, strict=True))
+        """Fit a logistic model, and add it under `name`.
+
+        At a `balance` of 0 all rows count the same, and at 1 the two classes do.
+        """
+        features, targets = map(np.concatenate, zip(*rows, strict=True))
         share = np.clip(targets.mean(), 1e-3, 1 - 1e-3)
         importance = (targets / share + (1 - targets) / (1 - share)) ** balance
         output, hidden = fit_logistic(

@@ -10,6 +10,7 @@ from regionmill.storage.truth import Example
 from regionmill.tasks.adjacency import histograms
 from regionmill.tasks.multicue.layer import resized
 from regionmill.tasks.recipe import working_image
+from regionmill.training.colours import colour_matrix
 
 VOID = -1
 WIDEST, NARROWEST = 4.0, 0.5  # a zoomed view's side, in sides of the image
@@ -50,7 +51,7 @@ def object_shares(pixel_counts: np.ndarray) -> np.ndarray:
 
 
 def zoomed(view: View, rng: np.random.Generator) -> View:
-    """A turned, recoloured window on the plane that the image tiles by mirroring.
+    """Return a turned, recoloured window on the plane that the image tiles by mirroring.
 
     Each copy of an object is an object. Such views keep the scorer from learning one size or place.
     """
@@ -67,11 +68,5 @@ def zoomed(view: View, rng: np.random.Generator) -> View:
     image = cv2.GaussianBlur(view.image, (0, 0), 0.35 * span) if span > 1 else view.image
     segments = warp(view.segments.astype(np.float32), cv2.INTER_NEAREST).astype(np.int32)
     copies = np.where(segments == VOID, VOID, label(np.maximum(segments, 0)))
-    return View(_recoloured(warp(image, cv2.INTER_LINEAR), rng), copies.astype(np.int32))
-
-
-def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Vary the saturation, the brightness and the balance of colours."""
-    grey = np.full((3, 3), 1 / 3)
-    matrix = grey + rng.uniform(0.5, 1.4) * (np.eye(3) - grey)
-    return cv2.transform(image, matrix * rng.uniform(0.7, 1.25) * rng.normal(1, 0.05, (3, 1)))
+    colours = colour_matrix(rng, saturation=rng.uniform(0.5, 1.4), cast=0.05)
+    return View(cv2.transform(warp(image, cv2.INTER_LINEAR), colours), copies.astype(np.int32))
