@@ -48,13 +48,13 @@ def test_pickled_arrays_are_never_loaded(tmp_path):
         load_model("gls", tmp_path / "m.npz")
 
 
-def test_training_never_replaces_what_is_not_a_model(tmp_path):
+def test_training_never_replaces_anything(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    for path in (tmp_path, tmp_path / "notes.txt", tmp_path / "notes.txt" / "m.npz"):
-        with pytest.raises(RegionmillError):
-            check_destination(path)
     save_model(TINY, tmp_path / "m.npz")
-    check_destination(tmp_path / "m.npz")
+    for name in (".", "notes.txt", "notes.txt/m.npz", "m.npz"):
+        with pytest.raises(RegionmillError):
+            check_destination(tmp_path / name)
+    check_destination(tmp_path / "new/m.npz")
 
 
 def test_another_networks_weights_are_no_backbone(tmp_path):

@@ -52,14 +52,13 @@ def read_model(path: str | os.PathLike[str]) -> Model:
 
 
 def check_destination(path: str | os.PathLike[str]) -> None:
-    """Refuse, before any training, a path that cannot take a model or that holds something else."""
+    """Refuse, before any training, a path that exists or that cannot be written.
+
+    An earlier model is never replaced, since a store that it made cannot be updated without it.
+    """
     path = Path(path).absolute()
     if path.exists():
-        try:
-            with zipfile.ZipFile(path) as archive:
-                archive.getinfo("digest.npy")
-        except (OSError, zipfile.BadZipFile, KeyError):
-            raise RegionmillError(f"{path}: exists, and is not a model to replace") from None
+        raise RegionmillError(f"{path}: exists; choose another name, or remove it first")
     folder = next(parent for parent in path.parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise RegionmillError(f"{path}: cannot be written, as {folder} is no writable folder")
