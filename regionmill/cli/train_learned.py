@@ -1,9 +1,12 @@
 """Train the networks of fast or deep, from the shipped model or from timm's backbone.
 
 regionmill train fast photos/ --truth masks/ --out mine.npz
+regionmill train fast photos/ --truth masks/ --also-val everyday.json --out mine.npz
 regionmill train deep VOC2012 --split train --val-split val --out mine.npz
 
-Needs PyTorch, from the `train` extra. Without --val or --val-split, a tenth of SOURCE is held out.
+Needs PyTorch, from the `train` extra. Fine-tuning fast takes about five minutes of one core.
+It ends with a table of what it gained and lost: on --val or --val-split, or else on a tenth of
+SOURCE, which it holds out. Add --also-val with everyday photos to see what it forgot.
 If it is interrupted, the same command goes on from the checkpoints in MODEL.checkpoints.
 """
 
@@ -37,8 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--parts", **classes, help="classes that are parts of other masks")
     add("--bsds", metavar="DIR", help="BSDS partitions, which teach regions that are no objects")
     add("--bsds-count", type=int, metavar="N", help="use only the first N of those")
-    add("--val", **SOURCE_AND_TRUTH, help="labelled images to report recall on; repeatable")
+    add(
+        "--val", **SOURCE_AND_TRUTH, help="report recall on these, and hold nothing out; repeatable"
+    )
     add("--val-split", metavar="S", help="the VOC split to report recall on")
+    add("--also-val", **SOURCE_AND_TRUTH, help="other images, to see what they lose; repeatable")
 
     group = parser.add_argument_group("where to start")
     either = group.add_mutually_exclusive_group().add_argument
@@ -65,14 +71,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if not find_spec("torch"):
-        raise RegionmillError(f'train {args.method} needs PyTorch: pip install ".[train]"')
+        raise RegionmillError(f"train {args.method} needs PyTorch: pip install 'regionmill[train]'")
     from regionmill.training.learned.run import Data, run_training
 
     plan = _plan(args)
     training, validation = _labelled_sets(args)
     data = Data(training, validation, args.regions, args.parts, args.bsds, args.bsds_count)
-    for line in run_training(data, plan, args.out):
-        print(line, flush=True)
+    for table in run_training(data, plan, args.out):
+        print(table, end="\n\n")
+    if plan.start is not None and len(validation) == 1:
+        print("Other kinds of image may have lost recall: --also-val SOURCE [TRUTH] measures that.")
     print(f"Wrote {args.out}. Use it with: --method {args.method} --model {args.out}")
     return 0
 
@@ -106,11 +114,18 @@ def _labelled_sets(args: argparse.Namespace) -> tuple[list["Labelled"], dict[str
 
     examples = labelled_examples(args)
     if args.val:
-        names = [paths[0] for paths in args.val]
-        validation = dict(zip(names, more_examples(args, args.val, args.val_split), strict=True))
+        validation = _named_sets(args, args.val, args.val_split)
     elif args.val_split:
         validation = {args.val_split: labelled_examples(args, args.val_split)}
     else:
         examples, held = held_out(examples, args.seed)
-        validation = {"held out": held}
+        validation = {"Held out": held}
+    validation |= _named_sets(args, args.also_val)
     return [examples, *more_examples(args, args.also)], validation
+
+
+def _named_sets(
+    args: argparse.Namespace, pairs: list[list[str]], split: str | None = None
+) -> dict[str, "Labelled"]:
+    names = [" ".join(paths) for paths in pairs]
+    return dict(zip(names, more_examples(args, pairs, split), strict=True))

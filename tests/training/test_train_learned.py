@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_rel
 from skimage import data
 
 from regionmill import propose
 from regionmill.cli import main
+from regionmill.errors import RegionmillError
 from regionmill.models import load_model
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
@@ -96,7 +98,7 @@ def test_new_graph_networks_learn(tmp_path, photos, capsys):
     start = shipped_image_weights(tmp_path / "image.safetensors")
     out = tmp_path / "mine.npz"
     assert train("fast", *photos, *start, "--image-steps", 0, "--effort", 0.008, "--out", out) == 0
-    assert "After  (held out, 1 unseen" in capsys.readouterr().out
+    assert "Held out (images: 1, objects: 2)\n  mask ABO @10 " in capsys.readouterr().out
     assert not Path(f"{out}.checkpoints").exists()
     pixels, instances = scene(99)
     masks = propose(pixels, top_k=10, model=out).masks()
@@ -104,7 +106,7 @@ def test_new_graph_networks_learn(tmp_path, photos, capsys):
         assert max((mask & truth).sum() / (mask | truth).sum() for mask in masks) > 0.8
 
 
-def test_an_interrupted_training_resumes_to_the_same_model(tmp_path, photos, monkeypatch):
+def test_an_interrupted_training_resumes_to_the_same_model(tmp_path, photos, monkeypatch, capsys):
     from regionmill.training.learned import fitting
 
     start = shipped_image_weights(tmp_path / "timm.safetensors", backbone_only=True)
@@ -122,6 +124,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(tmp_path, photos, mon
     monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(fitting, "_save", save_and_stop)
     assert [train(*arguments, tmp_path / "resumed.npz") for _ in range(4)] == [130, 130, 130, 0]
+    assert "graph networks: resuming after 2 of 4 steps" in capsys.readouterr().err
     assert len(saves) == len(set(saves))  # no step was taken twice
     whole, resumed = (load_model("fast", tmp_path / f"{name}.npz") for name in ("whole", "resumed"))
     assert whole.digest == resumed.digest
@@ -130,10 +133,14 @@ def test_an_interrupted_training_resumes_to_the_same_model(tmp_path, photos, mon
 @learned
 def test_fine_tuning_stays_near_the_shipped_model_and_reports_both(tmp_path, method, capsys):
     voc, out = write_voc(tmp_path / "voc"), tmp_path / "mine.npz"
+    put(tmp_path / "other/a.png", scene(70)[0])
+    put(tmp_path / "other_masks/a.png", scene(70)[1])
     arguments = "--split", "val", "--effort", 0.0001, "--image-steps", 1, "--workers", 1
+    arguments += "--also-val", tmp_path / "other", tmp_path / "other_masks"
     assert train(method, voc, *arguments, "--out", out) == 0
-    before, after, _ = capsys.readouterr().out.splitlines()
-    assert before.startswith("Before") and after.startswith("After") and "mask ABO" in after
+    own, other, _ = capsys.readouterr().out.split("\n\n")
+    assert own.startswith("Held out") and other.startswith(str(tmp_path / "other"))
+    assert "before  after  change" in own and "mask AR @1,000" in other
     shipped, mine = load_model(method), load_model(method, out)
     assert mine.arrays.keys() == shipped.arrays.keys()
     for network in ("image/", "graph/", "masks/", "scores/"):
@@ -178,6 +185,90 @@ def test_one_image_is_too_few(tmp_path, capsys):
     voc = write_voc(tmp_path / "voc", count=2)
     assert train("fast", voc, "--split", "val", "--out", tmp_path / "m.npz") == 2
     assert "two labelled images" in capsys.readouterr().err
+
+
+def test_masks_that_are_all_empty_are_refused(tmp_path, photos, capsys):
+    for path in (tmp_path / "masks").iterdir():
+        put(path, np.zeros((96, 128), np.uint8))
+    assert train("fast", *photos, "--out", tmp_path / "m.npz") == 2
+    assert "object" in capsys.readouterr().err
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    from regionmill.training.learned.fitting import Phase, fit
+
+    phase = Phase("image", "", 4, 0.1, 0, tmp_path / "image.pt", torch.device("cpu"))
+    phase.checkpoint.write_bytes(b"PK\3\4 cut short")
+    with pytest.raises(RegionmillError, match=r"image\.pt: cannot read this checkpoint"):
+        fit(torch.nn.Linear(16, 16), None, None, phase)
+
+
+def test_no_loss_makes_a_tensor_on_the_default_device(tmp_path, photos, monkeypatch):
+    """On a GPU, such a tensor would lie on the CPU. Here it lies on "meta", and fails as well."""
+    from regionmill.training.learned import fitting, graph_training, image_training, score_training
+
+    phases = []
+
+    def fit(network, draw, loss, phase, *memory):
+        def strict_loss(*arguments):
+            with torch.device("meta"):
+                value = loss(*arguments)
+            phases.append((phase.name, value.device.type))
+            return value
+
+        fitting.fit(network, draw, strict_loss, phase, *memory)
+
+    for module in (image_training, graph_training, score_training):
+        monkeypatch.setattr(module, "fit", fit)
+    brief = "--effort", 0.0001, "--image-steps", 1
+    assert train("fast", *photos, *brief, "--out", tmp_path / "m.npz") == 0
+    assert set(phases) == {("image", "cpu"), ("graph", "cpu"), ("scores", "cpu")}
+
+
+def test_the_report_tells_gains_and_losses_from_chance():
+    from regionmill.training.learned.validation import Measured, report
+
+    rng = np.random.default_rng(0)
+    old = rng.uniform(0.4, 0.6, (20, 7))
+    new = old + rng.normal([0.1, -0.1, 0, 0, 0, 0, 0], 0.04, old.shape)
+    before, after = Measured(old, np.ones_like(old)), Measured(new, np.ones_like(new))
+    low, high = ttest_rel(new, old).confidence_interval()
+    assert after.margins(before) == pytest.approx((high - low) / 2)
+    verdicts = [row.split("  ")[-1] for row in report("mine", before, after).splitlines()[2:]]
+    assert verdicts[:3] == ["gained", "lost", "within chance"]
+    assert "nothing to measure" in report("mine", None, Measured(0 * old, 0 * old))
+
+
+def test_the_reported_figures_are_those_of_evaluate(tmp_path, photos):
+    from regionmill.evaluation.recall import score
+    from regionmill.storage.truth import labelled
+    from regionmill.training.learned.validation import Measured
+
+    put(tmp_path / "masks/0.png", np.zeros((96, 128), np.uint8))
+    put(tmp_path / "masks/1.png", (scene(1)[1] == 1).astype(np.uint8))
+    examples, proposer = labelled(*photos[::2]), Proposer.load(Settings("fast"))
+    pairs = [(proposer(example.pixels), example.objects) for example in examples]
+    recall = score(pairs).as_dict()["mask"]
+    objects = score((found.filter(objects=True), truth) for found, truth in pairs).as_dict()
+    wanted = [recall[budget][name] for name in ("abo", "ar") for budget in ("10", "100", "1000")]
+    wanted.append(objects["detection"]["mask"]["f1"])
+    assert Measured.of(proposer, examples).figures == pytest.approx(wanted)
+
+
+def test_a_large_photo_is_shrunk_and_read_once(tmp_path):
+    from regionmill.storage.truth import labelled
+    from regionmill.training.learned.sets import CachedSet, MaskSet
+
+    instances = np.zeros((40, 4096), np.uint8)
+    instances[10:30, 1000:3000] = 1
+    for name in "ab":
+        put(tmp_path / f"images/{name}.png", np.dstack([200 * instances] * 3))
+        put(tmp_path / f"masks/{name}.png", instances)
+    images = CachedSet(MaskSet(labelled(tmp_path / "images", tmp_path / "masks")), room=400_000)
+    assert images[0].size == (20, 2048)
+    assert np.array_equal(images[0].regions[0] > 0, images[0].pixels[..., 0] > 0)
+    assert images[0] is images[0]
+    assert images[1] is not images[1]  # there is room for one
 
 
 def test_masks_that_would_hide_a_whole_become_its_parts():

@@ -31,11 +31,11 @@ class GraphExample:
 
     @classmethod
     def draw(cls, views: Views, model: Model, rng: np.random.Generator) -> "GraphExample":
+        """Draw a random view, and describe it with the image network of `model`."""
         view, resolution = views.photo(rng), DEFAULT_RESOLUTION
         if rng.random() < LOW_RESOLUTION:
             resolution = int(rng.integers(224, 352))
-            scale = resolution / DEFAULT_RESOLUTION
-            view = view.resized(*(max(round(side * scale), 1) for side in view.pixels.shape[:2]))
+            view = view.scaled(resolution / DEFAULT_RESOLUTION)
         budget = Budget.of(model, resolution)
         scene = describe(view.pixels, model, budget)
         wholes, parts = (

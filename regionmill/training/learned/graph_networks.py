@@ -19,14 +19,24 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def averaging(groups: Tensor, count: int, shares: Tensor) -> Tensor:
-    """The (count, n) matrix that averages nodes over each group."""
+    """Return the (count, n) matrix that averages nodes over each group."""
     weights = torch.where(groups == torch.arange(count, device=groups.device)[:, None], shares, 0.0)
     return weights / (weights.sum(dim=1, keepdim=True) + 1e-9)
 
 
 def rows(table: Tensor, indices: Tensor) -> Tensor:
-    """`table[indices]`, in the form with the fastest gradient and the plainest ONNX."""
+    """Return `table[indices]`, in the form with the fastest gradient and the plainest ONNX."""
     return table.index_select(0, indices.flatten()).view(*indices.shape, table.shape[1])
+
+
+class Links(NamedTuple):
+    """The graph's structure: each edge's ends, and the fields of `Scene` of the same names."""
+
+    first: Tensor
+    second: Tensor
+    neighbours: Tensor
+    via: Tensor
+    contact: Tensor
 
 
 class MessagePassing(nn.Module):
@@ -47,7 +57,7 @@ class MessagePassing(nn.Module):
         self.out = nn.Linear(WIDTH, WIDTH)
 
     def forward(
-        self, nodes: Tensor, edges: Tensor, links: "Links", groups: Tensor, average: Tensor
+        self, nodes: Tensor, edges: Tensor, links: Links, groups: Tensor, average: Tensor
     ) -> tuple[Tensor, Tensor]:
         normal = self.norm(nodes)
         ends = self.ends(normal)
@@ -61,16 +71,6 @@ class MessagePassing(nn.Module):
         hidden = self.node(torch.cat([normal, messages], dim=1))
         hidden = hidden + rows(self.region(average @ normal), groups)
         return nodes + self.out(hidden.relu()), edges
-
-
-class Links(NamedTuple):
-    """The graph's structure: each edge's ends, and the fields of `Scene` of the same names."""
-
-    first: Tensor
-    second: Tensor
-    neighbours: Tensor
-    via: Tensor
-    contact: Tensor
 
 
 class GraphNetwork(nn.Module):
@@ -217,7 +217,7 @@ class ScoreNetwork(nn.Module):
 
 
 def _distances(middles: Tensor, stretches: Tensor, points: Tensor) -> Tensor:
-    """From each (..., d) middle to each (n, d) point, with squared axes weighted by `stretches`."""
+    """Measure from each (..., d) middle to each (n, d) point. `stretches` weighs the axes."""
     own = (stretches * middles * middles).sum(dim=-1, keepdim=True)
     left = torch.cat([stretches, -2 * stretches * middles, own], dim=-1)
     right = torch.cat([points * points, points, torch.ones_like(points[:, :1])], dim=1)

@@ -30,7 +30,8 @@ def train_graph_networks(
     """Train both in place, on the outputs of the image network in `model`."""
 
     def loss(recent: Sequence[GraphExample], rng: np.random.Generator) -> Tensor:
-        batch = [recent[index] for index in (-1, *rng.integers(len(recent), size=BATCH - 1))]
+        older = [recent[index] for index in rng.integers(len(recent), size=BATCH - 1)]
+        batch = [recent[-1], *older]
         losses = [_loss(graph_network, mask_network, example, rng) for example in batch]
         return torch.stack(losses).mean()
 
@@ -50,12 +51,13 @@ def _loss(
     # Whole features drop out, since neighbours would fill in for single values.
     inputs["descriptors"] *= F.dropout(torch.ones_like(inputs["descriptors"][0]), 0.1)
     boundaries, figure, states, edge_states = graph_network.logits(**inputs)
-    count = len(scene.edges)
-    loss = 3 * _boundary_loss(boundaries[:count], example)
+    # A picture without edges is given one for padding, which is left out here.
+    boundaries, edge_states = boundaries[: len(scene.edges)], edge_states[: len(scene.edges)]
+    loss = 3 * _boundary_loss(boundaries, example)
     in_object = example.shares(Kind.OBJECT).sum(axis=1)
     loss += 0.5 * _cross_entropy(figure, in_object, np.sqrt(example.areas))
 
-    outputs = boundaries[:count].sigmoid(), figure.sigmoid(), states, edge_states[:count]
+    outputs = boundaries.sigmoid(), figure.sigmoid(), states, edge_states
     predicted = GraphOutputs(*(output.detach().cpu().numpy() for output in outputs))
     seeds = choose_seeds(scene, predicted, example.budget)
     chosen, regions, weights = _choose_pairs(example, seeds.groups, rng)
@@ -64,7 +66,8 @@ def _loss(
     inputs = {name: tensor(array) for name, array in mask_inputs(scene, predicted, seeds).items()}
     logits = mask_network.logits(**inputs | {"states": states}, chosen=tensor(chosen))
 
-    inside, areas = tensor(example.overlaps.T[regions])[:, :, None], tensor(example.areas)
+    inside = tensor(example.overlaps.T[regions])[:, :, None]  # (pairs, nodes, 1), in pixels
+    areas = tensor(example.areas)
     probabilities = logits.sigmoid()
     entropy = F.softplus(logits) @ areas - (logits @ inside)[..., 0]
     shared = (probabilities @ inside)[..., 0]
@@ -72,7 +75,7 @@ def _loss(
     # The first guess learns every whole. The others learn only where they are best, so they differ.
     first = losses[:, 0] * tensor(example.kinds[regions] != Kind.PART)
     others = losses[:, 1:].min(dim=1).values + 0.02 * losses[:, 1:].mean(dim=1)
-    return loss + masked_mean(first + others, tensor(weights).float())
+    return loss + masked_mean(first + others, tensor(weights.astype(np.float32)))
 
 
 def _choose_pairs(
@@ -94,7 +97,7 @@ def _boundary_loss(logits: Tensor, example: GraphExample) -> Tensor:
     first, second = graph.edges.T
 
     def separation(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge: how far its ends' regions differ, and whether either end is labelled."""
+        """Return how far each edge's ends differ in their regions, and if either is labelled."""
         labelled = shares.sum(axis=1)
         shares = np.column_stack([shares, 1 - labelled])
         apart = np.abs(shares.take(first, axis=0) - shares.take(second, axis=0)).sum(axis=1) / 2

@@ -1,15 +1,15 @@
 """Labelled images in the form that training uses: two maps of regions, wholes and parts."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import cv2
 import numpy as np
 
 from regionmill.regions.overlap import Patch
-from regionmill.storage.bsds import Segmented
-from regionmill.storage.truth import Labelled
+
+Size = tuple[int, int]  # height and width
 
 VOID = 1  # in a map of regions, 0 is unlabelled, and the regions are numbered from 2
 FIRST_REGION = 2
@@ -41,6 +41,11 @@ class TrainingImage:
     exhaustive: bool
     pasted: bool = False
 
+    @property
+    def size(self) -> Size:
+        height, width, _ = self.pixels.shape
+        return height, width
+
     @classmethod
     def painted(
         cls, pixels: np.ndarray, masks: Iterable[tuple[Patch, Kind]], void: np.ndarray | None = None
@@ -51,7 +56,7 @@ class TrainingImage:
         regions = np.zeros((2, *pixels.shape[:2]), np.uint16)
         if void is not None:
             regions[:, void] = VOID
-        may_lose = np.full(len(kinds), np.inf)
+        may_lose = np.full(len(kinds), np.inf)  # how many more pixels of each whole may be hidden
         for number, (patch, kind) in enumerate(by_size, FIRST_REGION):
             left, top, right, bottom = patch.box
             wholes, parts = regions[:, top:bottom, left:right]
@@ -63,7 +68,8 @@ class TrainingImage:
                 wholes[patch.pixels] = number
                 may_lose -= hidden
                 may_lose[number] = (1 - MIN_VISIBLE) * patch.area
-        return cls(pixels, regions, kinds, any(kind == Kind.REGION for _, kind in by_size))
+        exhaustive = any(kind == Kind.REGION for _, kind in by_size)
+        return cls(pixels, regions, kinds, exhaustive)
 
     def resized(self, height: int, width: int) -> "TrainingImage":
         shrinks = height < 0.7 * len(self.pixels)
@@ -73,30 +79,6 @@ class TrainingImage:
         maps = [cv2.resize(one, (width, height), interpolation=nearest) for one in self.regions]
         return replace(self, pixels=pixels, regions=np.stack(maps))
 
-
-@dataclass(frozen=True)
-class MaskSet:
-    """Images with masks, each read when it is asked for. A class not in `kinds` is an object."""
-
-    examples: Labelled
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.examples)
-
-    def __getitem__(self, index: int) -> TrainingImage:
-        example = self.examples[index]
-        objects = example.objects
-        kinds = [self.kinds.get(name, Kind.OBJECT) for name in objects.classes]
-        masks = zip(objects.patches or (), kinds, strict=True)
-        return TrainingImage.painted(example.pixels, masks, objects.void)
-
-
-def from_partitions(scenes: Iterable[Segmented]) -> Sequence[TrainingImage]:
-    """Return an image for each person's partition of each scene."""
-    images = []
-    for scene in scenes:
-        for segments in scene.segmentations:
-            masks = [(Patch.of(segments == label), Kind.REGION) for label in np.unique(segments)]
-            images.append(TrainingImage.painted(scene.pixels, masks))
-    return images
+    def scaled(self, factor: float) -> "TrainingImage":
+        height, width = (max(round(side * factor), 1) for side in self.size)
+        return self.resized(height, width)

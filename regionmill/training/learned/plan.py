@@ -9,6 +9,7 @@ from regionmill.models import load_model, read_model
 from regionmill.tasks.recipe import Model
 
 MAX_EFFORT = 100
+MIN_STEPS = 4  # of a phase
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,8 @@ class Plan:
     """The choices of one training. Raises `RegionmillError` for one that is out of range.
 
     start: the model to go on from, or None for scratch.
-    keep: the share of `start`'s weights in the result. Above 0, `start` also labels what the
-        user's masks leave out. Both hold on to what it could do.
+    keep: the share of `start`'s weights in the result, which limits forgetting. Above 0, `start`
+        also labels what the user's masks leave out.
     contours: a model whose image network is kept as it is, or None to train one.
     image_weights: without `start`, the file that the image network starts from.
     effort: scales every phase's length. `image_steps` sets the first phase's instead.
@@ -49,11 +50,11 @@ class Plan:
             cause = str(error).partition("\n")[0]
             raise RegionmillError(f"--device {self.device} cannot be used: {cause}") from None
 
-    def scaled(self, steps: int, least: int = 4) -> int:
-        return max(round(steps * self.effort), least)
+    def scaled(self, steps: int) -> int:
+        return max(round(steps * self.effort), MIN_STEPS)
 
     def rate(self, from_scratch: float) -> float:
-        """A trained network needs smaller steps, above all if it is to stay near its start."""
+        """Lower a learning rate for a trained network, and more if it must stay near its start."""
         if self.start is None:
             return from_scratch
         return from_scratch / (5 if self.keep else 2)

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,14 +16,21 @@ from regionmill.storage.bsds import read_bsds
 from regionmill.storage.truth import Labelled
 from regionmill.tasks.learned.recipe import VERSION
 from regionmill.tasks.recipe import Model
-from regionmill.training.learned.completion import CompletedSet
-from regionmill.training.learned.labels import Kind, MaskSet, from_partitions
+from regionmill.training.learned.labels import Kind
 from regionmill.training.learned.plan import Plan
+from regionmill.training.learned.sets import (
+    CachedSet,
+    CompletedSet,
+    ImageSet,
+    MaskSet,
+    from_partitions,
+)
 from regionmill.training.learned.train import train
-from regionmill.training.learned.validation import recall_line, unseen
-from regionmill.training.learned.views import ImageSet, Views
+from regionmill.training.learned.validation import Measured, report, unseen
+from regionmill.training.learned.views import Views
 
 FINGERPRINTED_IMAGES = 100  # of each set, at least
+CACHE_BYTES = 2 << 30  # for decoded images, over all sets and processes
 
 
 @dataclass(frozen=True)
@@ -39,59 +46,61 @@ class Data:
 
     def image_sets(self) -> list[ImageSet]:
         kinds = dict.fromkeys(self.regions, Kind.REGION) | dict.fromkeys(self.parts, Kind.PART)
-        _check_classes(self.training, set(kinds))
+        _check_masks(self.training, set(kinds))
         sets: list[ImageSet] = [MaskSet(examples, kinds) for examples in self.training]
         if self.bsds:
             sets.append(from_partitions(read_bsds(self.bsds, slice(self.bsds_count))))
         return sets
 
 
-def run_training(data: Data, plan: Plan, out: str) -> Iterator[str]:
-    """Train and save a model. Yields lines on its recall, and on that of the starting model."""
+def run_training(data: Data, plan: Plan, out: str) -> list[str]:
+    """Train and save a model. Returns a table for each validation set, before and after."""
     validation = {name: unseen(images, data.training) for name, images in data.validation.items()}
-
-    def proposer(model: Model) -> Proposer:
-        ready = with_backbone(model, plan.backbone) if model.method == "deep" else model
-        return Proposer(Settings(model.method), ready)
-
-    def report(when: str, model: Model) -> Iterator[str]:
-        for name, images in validation.items():
-            figures = recall_line(proposer(model), images)
-            yield f"{when:6} ({name}, {len(images):,} unseen; top 10 / 100 / 1,000): {figures}"
-
     sets = data.image_sets()
+    before = {}
     if plan.start is not None:
-        yield from report("Before", plan.start)
+        # This comes first, so that a validation image that cannot be read costs no training.
+        start = _proposer(plan.start, plan)
+        before = {name: Measured.of(start, images) for name, images in validation.items()}
         if plan.keep:
-            sets = [CompletedSet(images, proposer(plan.start)) for images in sets]
+            sets = [CompletedSet(images, start) for images in sets]
+    room = CACHE_BYTES // len(sets) // (plan.workers + 1)
+    views = Views([CachedSet(images, room) for images in sets])
+
     checkpoints = Path(f"{out}.checkpoints", _fingerprint(data, plan))
-    model = train(Views(sets), plan, checkpoints)
+    model = train(views, plan, checkpoints)
+    trained = _proposer(model, plan)
+    after = {name: Measured.of(trained, images) for name, images in validation.items()}
     save_model(model, out)
     shutil.rmtree(checkpoints)
-    with contextlib.suppress(OSError):  # it may hold those of a training with other choices
+    with contextlib.suppress(OSError):  # it may still hold the checkpoints of other trainings
         checkpoints.parent.rmdir()
-    yield from report("After", model)
+    return [report(name, before.get(name), after[name]) for name in validation]
 
 
-def _check_classes(training: Sequence[Labelled], wanted: set[str]) -> None:
-    """Raise `RegionmillError` for a class that no mask has, which is most likely mistyped."""
+def _proposer(model: Model, plan: Plan) -> Proposer:
+    ready = with_backbone(model, plan.backbone) if model.method == "deep" else model
+    return Proposer(Settings(model.method), ready)
+
+
+def _check_masks(training: Sequence[Labelled], wanted: set[str]) -> None:
+    """Raise `RegionmillError` if all masks are empty, or if none has one of the wanted classes."""
+    seen: set[str] = set()
     for examples in training:
         for _, label in examples.labels:
-            if not wanted:
+            seen.update(label.load().classes)
+            if seen and seen >= wanted:
                 return
-            wanted = wanted - set(label.load().classes)
-    if wanted:
-        raise RegionmillError(f"--regions, --parts: no mask has the class {min(wanted)!r}")
+    if not seen:
+        raise RegionmillError(f"{training[0].source.origin.root}: no mask holds an object")
+    raise RegionmillError(f"--regions, --parts: no mask has the class {min(wanted - seen)!r}")
 
 
 def _fingerprint(data: Data, plan: Plan) -> str:
     """Name the checkpoints after all that decides the result, so that no other run takes them."""
     choices = vars(plan) | {"device": None, "workers": None, "backbone": None}
-    identity = [
-        VERSION,
-        [value.digest if isinstance(value, Model) else value for value in choices.values()],
-        [data.regions, data.parts, data.bsds, data.bsds_count],
-    ]
+    values = [value.digest if isinstance(value, Model) else value for value in choices.values()]
+    identity = [VERSION, values, data.regions, data.parts, data.bsds, data.bsds_count]
     digest = hashlib.sha256(repr(identity).encode())
     for examples in data.training:
         digest.update(repr([examples.source.keys[at] for at, _ in examples.labels]).encode())

@@ -20,6 +20,7 @@ from regionmill.training.learned.graph_networks import ScoreNetwork
 from regionmill.training.learned.labels import Kind
 from regionmill.training.learned.views import Views
 
+IOU, AS_OBJECT, AS_REGION, CONFIDENCE = range(4)  # the outputs of `ScoreNetwork`
 ROWS = 600  # about so many of each view's candidates are kept
 MEMORY = 800  # views
 BATCH_VIEWS, BATCH_ROWS = 48, 64
@@ -64,7 +65,7 @@ def _draw_rows(views: Views, model: Model, rng: np.random.Generator) -> Rows:
     example = GraphExample.draw(views, model, rng)
     predicted, candidates = find_candidates(example.scene, model, example.budget)
     targets, weights = _targets(example, candidates.bits)
-    odds = 0.06 + np.maximum(targets[:, 1], 0.5 * targets[:, 2])
+    odds = 0.06 + np.maximum(targets[:, AS_OBJECT], 0.5 * targets[:, AS_REGION])
     odds = np.minimum(odds * ROWS / odds.sum(), 1)
     kept = rng.random(len(odds)) < odds
     sample = Candidates(candidates.bits[kept], candidates.votes[kept])
@@ -87,17 +88,18 @@ def _targets(example: GraphExample, bits: np.ndarray) -> tuple[np.ndarray, np.nd
         return values[:, example.kinds == kind].max(axis=1, initial=0)
 
     object_iou = best(ious, Kind.OBJECT)
-    targets = [
-        UNSEEN_SHARE * np.maximum(object_iou, best(ious, Kind.REGION)),
-        best(merits, Kind.OBJECT),
-        np.maximum(best(merits, Kind.REGION), PART_MERIT * best(merits, Kind.PART)),
-        np.clip((object_iou - 0.3) / 0.5, 0, 1),
-    ]
-    weights = np.ones((len(bits), len(targets)))
+    targets = np.empty((len(bits), 4), ious.dtype)
+    targets[:, IOU] = UNSEEN_SHARE * np.maximum(object_iou, best(ious, Kind.REGION))
+    targets[:, AS_OBJECT] = best(merits, Kind.OBJECT)
+    targets[:, AS_REGION] = np.maximum(
+        best(merits, Kind.REGION), PART_MERIT * best(merits, Kind.PART)
+    )
+    targets[:, CONFIDENCE] = np.clip((object_iou - 0.3) / 0.5, 0, 1)
+    weights = np.ones(targets.shape)
     if not example.exhaustive:  # then next to nothing is known of what lies outside the objects
-        weights[:, 0] = np.where(shared.sum(axis=1) > 0.5 * areas[:, 0], 1, 0.02)
-        weights[:, 2] = 0.02
-        weights[:, [1, 3]] = 2  # but a set that labels only objects misses fewer of them
+        weights[:, IOU] = np.where(shared.sum(axis=1) > 0.5 * areas[:, 0], 1, 0.02)
+        weights[:, AS_REGION] = 0.02
+        weights[:, [AS_OBJECT, CONFIDENCE]] = 2  # a set of objects alone misses fewer of them
     if example.pasted:  # pasted things are worth proposing, but mislead about what is an object
-        weights[:, 1], weights[:, 3] = 1, 0
-    return np.column_stack(targets), weights
+        weights[:, AS_OBJECT], weights[:, CONFIDENCE] = 1, 0
+    return targets, weights

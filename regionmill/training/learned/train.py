@@ -32,8 +32,16 @@ BUDGETS = {
 }
 # The steps at an effort of 1, and the peak learning rates of new networks.
 NEW_IMAGE_STEPS, IMAGE_STEPS, GRAPH_STEPS, SCORE_STEPS = 20_000, 3_000, 9_000, 7_000
-IMAGE_RATE, GRAPH_RATE, SCORE_RATE = 2e-3, 4e-3, 4e-3
+NEW_IMAGE_RATE, GRAPH_RATE, SCORE_RATE = 2e-3, 4e-3, 4e-3
+# A trained image network needs a far lower rate. It learned from batches sixteen times as large,
+# and at 1e-3 the noise of ours costs it .05 of ABO within sixty steps.
+IMAGE_RATE = 1e-4
 CALIBRATION_VIEWS = 32
+TITLES = {
+    "image": "phase 1 of 3, image network",
+    "graph": "phase 2 of 3, graph networks",
+    "scores": "phase 3 of 3, score network",
+}
 
 
 @dataclass(frozen=True)
@@ -45,11 +53,19 @@ class Trainer:
     checkpoints: Path
 
     def phase(self, name: str, steps: int, rate: float) -> Phase:
-        plan, checkpoint = self.plan, self.checkpoints / f"{name}.pt"
-        device = torch.device(plan.device)
-        return Phase(name, steps, rate, plan.seed, checkpoint, device, plan.workers)
+        return Phase(
+            name=name,
+            title=TITLES[name],
+            steps=steps,
+            rate=rate,
+            seed=self.plan.seed,
+            checkpoint=self.checkpoints / f"{name}.pt",
+            device=torch.device(self.plan.device),
+            workers=self.plan.workers,
+        )
 
     def begin(self, name: str, network: nn.Module) -> None:
+        """Give a network the starting model's weights, if there is such a model."""
         if self.plan.start is not None:
             restore(name, network, self.plan.start)
 
@@ -86,10 +102,10 @@ def _image_phase(trainer: Trainer, model: Model) -> Arrays:
     network = ImageNetwork()
     trainer.begin("image", network)
     new = plan.start is None and not load_image_weights(network, plan.image_weights)
-    steps = plan.scaled(NEW_IMAGE_STEPS if new else IMAGE_STEPS)
-    steps = steps if plan.image_steps is None else plan.image_steps
-    # Small batches would shake a trained network out of its optimum at any higher rate.
-    phase = trainer.phase("image", steps, IMAGE_RATE if new else IMAGE_RATE / 20)
+    steps = plan.image_steps
+    if steps is None:
+        steps = plan.scaled(NEW_IMAGE_STEPS if new else IMAGE_STEPS)
+    phase = trainer.phase("image", steps, NEW_IMAGE_RATE if new else IMAGE_RATE)
     train_image_network(network, views, phase, new)
 
     photos = (views.photo(phase.rng(view, "calibrate")) for view in range(CALIBRATION_VIEWS))
@@ -104,16 +120,16 @@ def _graph_phase(trainer: Trainer, model: Model) -> Arrays:
     scene = describe(_example_image(), model, budget)
     graph_example = graph_inputs(scene)
     graph = GraphNetwork(_widths(graph_example))
-    predicted = graph_network(scene, Model(plan.method, exported("graph", graph, graph_example)))
+    untrained = Model(plan.method, exported("graph", graph, graph_example))
+    predicted = graph_network(scene, untrained)
     mask_example = mask_inputs(scene, predicted, choose_seeds(scene, predicted, budget))
     masks = MaskNetwork(_widths(mask_example))
     trainer.begin("graph", graph)
     trainer.begin("masks", masks)
     phase = trainer.phase("graph", plan.scaled(GRAPH_STEPS), plan.rate(GRAPH_RATE))
     train_graph_networks(graph, masks, views, model, phase)
-    return trainer.finish("graph", graph, graph_example) | trainer.finish(
-        "masks", masks, mask_example
-    )
+    arrays = trainer.finish("graph", graph, graph_example)
+    return arrays | trainer.finish("masks", masks, mask_example)
 
 
 def _score_phase(trainer: Trainer, model: Model) -> Arrays:

@@ -2,27 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import cv2
 import numpy as np
 
+from regionmill.methods import DEFAULT_RESOLUTION
 from regionmill.regions.overlap import Patch
 from regionmill.tasks.recipe import WORKING_PIXELS, working_size
-from regionmill.training.learned.labels import FIRST_REGION, VOID, Kind, TrainingImage
-
-Size = tuple[int, int]  # height and width
+from regionmill.training.colours import colour_matrix
+from regionmill.training.learned.labels import FIRST_REGION, VOID, Kind, Size, TrainingImage
+from regionmill.training.learned.sets import ImageSet
 
 GREY = 116  # what lies outside an image
 TURNED = 0.1  # the share of views on their side or upside down, as from above or in a microscope
-MOSAICS = 0.15
-SCATTERED = 0.08
-MAX_NATIVE_SIDE = 3072
-
-
-class ImageSet(Protocol):
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> TrainingImage: ...
+MOSAICS = 0.15  # the share that are tiled with four images
+SCATTERED = 0.08  # the share that are strewn with small objects
 
 
 @dataclass(frozen=True)
@@ -41,9 +35,8 @@ class Views:
         else:
             image = _read(images, rng)
             zoom = _log_uniform(rng, 0.8, 1.3) if rng.random() < 0.85 else rng.uniform(1.3, 2)
-            extent = np.array(image.pixels.shape[:2])
-            full = np.array(working_size(image.pixels.shape[:2]))
-            size = np.minimum(extent * zoom, full) * rng.uniform(0.85, 1, 2)
+            largest = np.minimum(np.multiply(image.size, zoom), working_size(image.size))
+            size = largest * rng.uniform(0.85, 1, 2)
             height, width = np.maximum(size, 2).astype(int).tolist()
             view = _cropped(image, zoom, (height, width), rng)
         if style > 1 - SCATTERED:
@@ -66,12 +59,12 @@ class Views:
 def _read(images: ImageSet, rng: np.random.Generator) -> TrainingImage:
     """Read a random image, at one of the scales that a search at some resolution sees it at."""
     image = images[int(rng.integers(len(images)))]
-    size = image.pixels.shape[:2]
-    resolution = 512
-    while 2 * resolution <= min(max(size), MAX_NATIVE_SIDE) and rng.random() < 0.5:
+    resolution = DEFAULT_RESOLUTION
+    while 2 * resolution <= max(image.size) and rng.random() < 0.5:
         resolution *= 2
-    if (smaller := working_size(size, resolution)) != size:
-        image = image.resized(*smaller)
+    searched = working_size(image.size, resolution)
+    if searched != image.size:
+        image = image.resized(*searched)
     if rng.random() < TURNED:
         turns = int(rng.integers(1, 4))
         pixels, regions = np.rot90(image.pixels, turns), np.rot90(image.regions, turns, (1, 2))
@@ -84,14 +77,15 @@ def _cropped(
 ) -> TrainingImage:
     """Return a random window of `size`, a little stretched and perhaps flipped."""
     stretch = np.exp(rng.normal(0, 0.05))
-    wanted = np.array(image.pixels.shape[:2]) * zoom * (stretch, 1 / stretch)
+    wanted = np.array(image.size) * zoom * (stretch, 1 / stretch)
     if (wanted >= 0.85 * np.array(size)).all():  # then leave no margin
         wanted *= max(*(size / wanted), 1)
     image = image.resized(*np.ceil(wanted).astype(int).tolist())
-    height, width = np.minimum(image.pixels.shape[:2], size)
-    top = rng.integers(image.pixels.shape[0] - height + 1)
-    left = rng.integers(image.pixels.shape[1] - width + 1)
-    rows, cols, step = slice(top, top + height), slice(left, left + width), rng.choice([-1, 1])
+    height, width = np.minimum(image.size, size)
+    top = rng.integers(image.size[0] - height + 1)
+    left = rng.integers(image.size[1] - width + 1)
+    rows, cols = slice(top, top + height), slice(left, left + width)
+    step = rng.choice([-1, 1])  # -1 flips it
     pixels = np.full((*size, 3), GREY, np.uint8)
     regions = np.full((2, *size), VOID, np.uint16)
     pixels[:height, :width] = image.pixels[rows, cols][:, ::step]
@@ -107,7 +101,7 @@ def _mosaic(images: ImageSet, size: Size, rng: np.random.Generator) -> TrainingI
     for top, bottom in ((0, y), (y, size[0])):
         for left, right in ((0, x), (x, size[1])):
             image, room = _read(images, rng), (bottom - top, right - left)
-            zoom = max(np.divide(room, image.pixels.shape[:2])) * rng.uniform(1, 1.2)
+            zoom = max(np.divide(room, image.size)) * rng.uniform(1, 1.2)
             tile = _cropped(image, zoom, room, rng)
             offset = np.uint16(len(kinds) - FIRST_REGION) * (tile.regions >= FIRST_REGION)
             pixels[top:bottom, left:right] = tile.pixels
@@ -126,7 +120,7 @@ def _scattered(
     if not len(objects):
         return ground
     pixels, regions, kinds = ground.pixels.copy(), ground.regions.copy(), ground.kinds.tolist()
-    height, width = pixels.shape[:2]
+    height, width = ground.size
     for _ in range(rng.integers(3, 10)):
         patch = Patch.of(donor.regions[0] == rng.choice(objects))
         length, angle = _log_uniform(rng, 16, 80), rng.uniform(0, 2 * np.pi)
@@ -168,12 +162,8 @@ def _sprite(
 
 def _recoloured(image: TrainingImage, rng: np.random.Generator) -> TrainingImage:
     """Vary saturation, hue, balance, brightness and contrast."""
-    grey = np.full((3, 3), 1 / 3)
-    turn = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / 3**0.5
-    saturation = rng.uniform(0.6, 1.4) * (rng.random() > 0.05)
-    hue = rng.normal(0, 0.3)
-    matrix = grey + saturation * (np.cos(hue) * (np.eye(3) - grey) + np.sin(hue) * turn)
-    matrix *= rng.uniform(0.7, 1.25) * rng.normal(1, 0.04, (3, 1))
+    saturation = rng.uniform(0.6, 1.4) * (rng.random() > 0.05)  # one view in twenty is grey
+    matrix = colour_matrix(rng, saturation, cast=0.04, hue=rng.normal(0, 0.3))
     shift = np.full(3, rng.uniform(-15, 20))
     return replace(image, pixels=cv2.transform(image.pixels, np.c_[matrix, shift]))
 
