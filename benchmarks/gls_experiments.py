@@ -1,4 +1,4 @@
-"""The quality of `gls` on each data set, and the experiments of its paper on VOC val."""
+"""The quality of `gls` on each data set, and with `--only paper` its paper's experiments."""
 
 import argparse
 from collections import defaultdict
@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.common import DATA, table
 from regionmill import propose
-from regionmill.evaluation.recall import REPORTED, Tally, overlaps, score, tally
+from regionmill.evaluation.recall import overlaps, score, tally
+from regionmill.evaluation.tallies import REPORTED, Tally
 from regionmill.models import load_model
 from regionmill.progress import track
 from regionmill.regions.bits import distinct, pack, unpack
@@ -53,9 +54,10 @@ def data_set_rows(most):
 
 
 def search(layer, model, counts):
-    """The layer's regions, bool (m, nodes), with each number of triplets."""
+    """Return the layer's regions, bool (m, nodes), with each number of triplets."""
     local = local_search(layer)
-    found = [members for members, _ in rounds(layer, local, model["triplets"][: max(counts)])]
+    triplets = model["triplets"][: max(counts)]
+    found = [regions.members for regions in rounds(layer, local, triplets)]
     alone = unpack(local, len(layer.graph))
     return {count: np.vstack(found[: count // ROUND]) if count else alone for count in counts}
 
@@ -88,7 +90,8 @@ def paper_experiments(most):
             totals[name, count] += tally(key, objects, ious)
             if count == 15:
                 without_difficult[name] += tally(key, objects, ious, skip_difficult=True)
-    table(["Superpixels", "Triplets", *FIGURES], ([*k, *cells(totals[k])] for k in sorted(totals)))
+    rows = [[name, count, *cells(totals[name, count])] for name, count in sorted(totals)]
+    table(["Superpixels", "Triplets", *FIGURES], rows)
     table(
         ["15 triplets, no difficult objects", *FIGURES, "Paper's regions", "Paper's recall 0.7"],
         ([name, *cells(without_difficult[name]), *PAPER[name]] for name in PAPER),
@@ -98,12 +101,12 @@ def paper_experiments(most):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, help="of each data set (default: all)")
-    parser.add_argument("--only", choices=["data-sets", "paper"])
+    parser.add_argument("--only", choices=["data-sets", "paper"], default="data-sets")
     args = parser.parse_args()
-    if args.only != "paper":
-        table(["Images", *FIGURES], data_set_rows(args.images))
-    if args.only != "data-sets":
+    if args.only == "paper":
         paper_experiments(args.images)
+    else:
+        table(["`gls` on", *FIGURES], data_set_rows(args.images))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The quality of `multicue` beside other methods, and the experiments of its paper, with plots."""
+"""The quality of `multicue` beside other methods, and with `--only` its paper's experiments."""
 
 import argparse
 import tempfile
@@ -16,7 +16,8 @@ from scipy.spatial import KDTree
 from benchmarks.common import table
 from benchmarks.gls_experiments import examples
 from regionmill import propose
-from regionmill.evaluation.recall import Tally, score
+from regionmill.evaluation.recall import score
+from regionmill.evaluation.tallies import Tally
 from regionmill.models import load_model
 from regionmill.proposer import finish
 from regionmill.regions.overlap import mask_ious
@@ -61,17 +62,22 @@ def changed(**arrays):
     return Model("multicue", {**MODEL.arrays, **arrays})
 
 
+def decimals(values, places=3):
+    return [f"{value:.{places}f}" for value in values]
+
+
 def cells(total):
     regions = total.counts["proposals"] / total.counts["images"]
-    return [*(f"{total.figures('mask', k)['abo']:.3f}" for k in SHOWN), f"{regions:,.0f}"]
+    abos = [total.figures("mask", budget)["abo"] for budget in SHOWN]
+    return [*decimals(abos), f"{regions:,.0f}"]
 
 
 def calibration(predicted, true):
-    return [f"{x:.2f}" for x in (predicted.mean(), true.mean(), np.corrcoef(predicted, true)[0, 1])]
+    return decimals([predicted.mean(), true.mean(), np.corrcoef(predicted, true)[0, 1]], 2)
 
 
 def plot(panels, path):
-    """A panel for each title, and in it a curve of ABO against the budget for each tally."""
+    """Draw a panel for each title, with a curve of ABO against the budget for each tally."""
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     for axes, (title, totals) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         for name, total in totals.items():
@@ -106,11 +112,13 @@ def compare_methods(most, folder):
 def compare_cues(most, folder):
     """The paper's Figure 4. The energy is fitted anew for each set of cues; the scorer is not."""
     models = {}
-    for names in (names for count in (1, 2, 3) for names in combinations(CUES, count)):
-        used = ["seed", *(term for name in names for term in CUES[name])]
+    for names in [*combinations(CUES, 1), *combinations(CUES, 2), tuple(CUES)]:
+        used = ["seed"]
+        for name in names:
+            used += CUES[name]
         weights = fit_energy(observed("horses train", most), used)
         models[" + ".join(names)] = changed(weights=weights)
-    table(["Cues", *TERMS], ([n, *(f"{w:.3f}" for w in m["weights"])] for n, m in models.items()))
+    table(["Cues", *TERMS], ([name, *decimals(model["weights"])] for name, model in models.items()))
 
     panels = {title: defaultdict(Tally) for title in ("without colour seeds", "with colour seeds")}
     settings = Settings(method="multicue", top_k=None)
@@ -129,7 +137,7 @@ def compare_cues(most, folder):
 
 
 def without_part_colours(train):
-    """The shipped model, with the parts' term calibrated anew without its last feature."""
+    """Return the shipped model, with the parts' term calibrated without its last feature."""
     rows = [cue_rows(one)["parts"] for one in train]
     features, targets = map(np.concatenate, zip(*rows, strict=True))
     importance = targets / targets.mean() + (1 - targets) / (1 - targets.mean())
@@ -145,7 +153,7 @@ def compare_energies(most, _folder):
     def row(name, model=MODEL, used=TERMS, lambda_=None, **calibration):
         train, test = ([one.recalibrated(model, **calibration) for one in part] for part in both)
         weights = fit_energy(train, [term for term in used if term != "seed"], lambda_)
-        return [name, *(f"{unseeded_abo(part, weights):.3f}" for part in (train, test))]
+        return [name, *decimals([unseeded_abo(train, weights), unseeded_abo(test, weights)])]
 
     def rows():
         yield row("as shipped: latent lambda, power 12")
@@ -160,14 +168,14 @@ def compare_energies(most, _folder):
 
 
 def part_axes(image, model):
-    """For each scale, the rows x0, y0, x1, y1, score of the links in its parts."""
+    """Return for each scale the rows x0, y0, x1, y1, score of the links in its parts."""
     layer = superpixels(image)
     scales = discs(layer, appearance(layer), contours(layer, model))
     return [parts.axes for parts in symmetric_parts(scales, model)]
 
 
 def skeleton_matches(view, axes):
-    """At each threshold: points on axes near the skeleton, and all; and the same the other way."""
+    """Yield at each threshold the numerator and denominator of precision, and then of recall."""
     skeleton = np.argwhere(medial_axis(view.instances)[0])[:, ::-1] + 0.5
     reach = TOLERANCE * np.hypot(*view.segments.shape)
     for threshold in THRESHOLDS:
@@ -181,7 +189,7 @@ def skeleton_matches(view, axes):
 
 
 def drawn(view, scales, size=(300, 220)):
-    """The picture with its better parts' axes: redder for a higher score, thicker when coarser."""
+    """Draw the better parts' axes: redder for a higher score, and thicker when coarser."""
     picture = cv2.resize(view.image, size, interpolation=cv2.INTER_AREA)
     zoom = np.tile(np.divide(size, view.image.shape[1::-1]), 2)
     for scale, axes in enumerate(scales):
@@ -205,7 +213,7 @@ def measure_parts(most, _folder):
         for threshold, (right, found, recalled, wanted) in zip(THRESHOLDS, counts, strict=True):
             precision, recall = right / found, recalled / wanted
             f1 = 2 * precision * recall / (precision + recall)
-            rows.append([data, threshold, *(f"{x:.2f}" for x in (precision, recall, f1))])
+            rows.append([data, threshold, *decimals([precision, recall, f1], 2)])
     table(["Images", "Least score", "Precision", "Recall", "F1"], rows)
     sheet = Image.new("RGB", (5 * 300, 4 * 220))
     for index, picture in enumerate(pictures):
@@ -223,7 +231,7 @@ def main():
         "parts": measure_parts,
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="default: all")
+    parser.add_argument("--only", nargs="+", choices=parts, default=["methods"])
     parser.add_argument("--images", type=int, metavar="N", help="of each data set (default: all)")
     parser.add_argument("--plots", type=Path, default=Path("docs/img"), metavar="DIR")
     args = parser.parse_args()
