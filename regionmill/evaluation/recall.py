@@ -14,7 +14,6 @@ from regionmill.evaluation.precision import match_image
 from regionmill.evaluation.tallies import (
     BUDGETS,
     IOU_UNIT,
-    REPORTED,
     REPORTED_ROWS,
     SIZES,
     THRESHOLDS,
@@ -24,8 +23,6 @@ from regionmill.evaluation.tallies import (
 from regionmill.regions.overlap import box_ious, mask_ious
 from regionmill.regions.proposals import Proposals
 from regionmill.storage.truth import Label, Objects
-
-__all__ = ["REPORTED", "Tally", "all_missed", "overlaps", "score", "tally", "tally_pairs"]
 
 _FINITE_BUDGETS = np.array(BUDGETS[:-1])
 _MISSES_AN_IMAGE = 2  # or one crowded picture would fill the list
