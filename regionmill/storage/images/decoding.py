@@ -36,11 +36,6 @@ class BinaryFile(Protocol):
 ImageLike = files.Location | bytes | bytearray | memoryview | BinaryFile | Image.Image | ArrayLike
 
 
-class Decoded(NamedTuple):
-    pixels: np.ndarray  # uint8 (H, W, 3), in the frame that was asked for
-    exif: int  # the file's orientation, 1 to 8, whether or not it was applied
-
-
 class Picture(NamedTuple):
     """A picture in the frame that was asked for.
 
@@ -106,12 +101,6 @@ def load(
     if array.ndim == 1 and array.dtype == np.uint8:  # as torchvision's `read_file` gives a file
         return _from_bytes(array.tobytes(), orientation, needed)
     return _in_frame(arrays.to_rgb(array), 1, orientation)
-
-
-def decode(data: bytes, orientation: str = "upright") -> Decoded:
-    """Return a file's pixels at full size, and its orientation, as `load` gives them."""
-    picture = load(data, orientation)
-    return Decoded(picture.pixels, picture.exif)
 
 
 def as_pixels(image: ImageLike, orientation: str = "upright") -> np.ndarray:
