@@ -162,3 +162,14 @@ def test_an_s3_folder_is_listed_whole_and_each_image_takes_one_request(s3):
     assert source.stat().sizes.tolist() == list(map(len, keys))
     assert len(s3.requests) == len(keys)
     assert source.origin.stat(keys).versions.tolist() == source.stat().versions.tolist()
+
+
+def test_s3_gets_a_connection_for_each_thread_unless_the_user_sets_another_number(s3):
+    def config():
+        fs, _ = files.filesystem("s3://bucket/a")
+        return fs.config_kwargs
+
+    assert config() == {"max_pool_connections": 32}
+    own = {"max_pool_connections": 4, "read_timeout": 9}
+    fsspec.config.conf["s3"]["config_kwargs"] = own
+    assert config() == own

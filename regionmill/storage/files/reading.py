@@ -117,7 +117,7 @@ def _read_locally(path: str, start: int, stop: int | None) -> bytes:
 def _read_remotely(url: str, start: int | None, stop: int | None) -> bytes:
     fs, path = remote.filesystem(url)
     options = {}
-    if protocol(url) in ("s3", "s3a") and hasattr(fs, "_cat_file_concurrent"):
+    if protocol(url) in remote.S3_PROTOCOLS and hasattr(fs, "_cat_file_concurrent"):
         options["max_concurrency"] = 1  # or this version of s3fs first asks for the size
     try:
         return bytes(fs.cat_file(path, start=start, end=stop, **options))

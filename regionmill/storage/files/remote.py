@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 RETRY_SECONDS = 60.0
 HOST_RETRY_SECONDS = 5.0  # for one host among the many that a list of URLs may name
+S3_PROTOCOLS = ("s3", "s3a")
 
+_S3_CONNECTIONS = 32  # with botocore's own 10, our threads would queue
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
 _QUIET_RETRIES = 2
 _HOST_PROTOCOLS = ("http", "https", "ftp", "sftp", "ssh")
@@ -59,9 +61,15 @@ def filesystem(url: str) -> tuple[Any, str]:
     """
     import fsspec
 
+    # Other machines write to a store, so a cached listing would be wrong.
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if protocol(url) in S3_PROTOCOLS:
+        config = {"max_pool_connections": _S3_CONNECTIONS}
+        for name in S3_PROTOCOLS:  # the user's own settings win
+            config |= fsspec.config.conf.get(name, {}).get("config_kwargs") or {}
+        options["config_kwargs"] = config
     try:
-        # Other machines write to a store, so a cached listing would be wrong.
-        fs, path = fsspec.core.url_to_fs(url.replace("::", _DOUBLE_COLON), use_listings_cache=False)
+        fs, path = fsspec.core.url_to_fs(url.replace("::", _DOUBLE_COLON), **options)
     except (ImportError, ValueError) as error:
         raise refusal(url, describe(error)) from None
     if fs.async_impl and fs.cachable:
