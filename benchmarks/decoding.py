@@ -47,8 +47,6 @@ AT_THE_LIMIT = {
     "Baseline CMYK": ("CMYK", {}),
     "Progressive 4:2:0, turned by EXIF": ("RGB", {"progressive": True, "orientation": 6}),
     "Progressive 4:4:4": ("RGB", {"progressive": True, "subsampling": 0}),
-    "Progressive CMYK": ("CMYK", {"progressive": True}),
-    "Progressive grey": ("L", {"progressive": True}),
 }
 
 

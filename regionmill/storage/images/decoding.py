@@ -142,7 +142,7 @@ def _from_bytes(data: bytes, orientation: str, needed: Callable[[Size], Size] | 
     try:
         with opened(data) as image:
             if needed is not None and isinstance(image, JpegImageFile):
-                return _from_jpeg(image, data, orientation, needed)
+                return _from_jpeg(image, orientation, needed)
             if not deep_colour.loses_bits(image, data):
                 return _from_pil(image, orientation)
             if image.format != "TIFF":
@@ -163,15 +163,14 @@ def _from_pil(image: Image.Image, orientation: str) -> Picture:
     return _in_frame(_rgb(image), _exif_orientation(image), orientation)
 
 
-def _from_jpeg(
-    jpeg: JpegImageFile, data: bytes, orientation: str, needed: Callable[[Size], Size]
-) -> Picture:
+def _from_jpeg(jpeg: JpegImageFile, orientation: str, needed: Callable[[Size], Size]) -> Picture:
     height, width = jpeg.height, jpeg.width
     exif = _exif_orientation(jpeg)
     transposes, _, _ = TURNS[exif]
     size = (width, height) if transposes and orientation == "upright" else (height, width)
     divisor = reduction.divisor_for(size, needed(size))
-    pixels = _rgb(reduction.reduced(jpeg, data, divisor))
+    jpeg.draft(None, (width // divisor, height // divisor))
+    pixels = _rgb(jpeg)
     # A last row or column that the picture barely enters would shift all the others.
     pixels = pixels[: round(height / divisor), : round(width / divisor)]
     return _in_frame(pixels, exif, orientation)._replace(size=size)

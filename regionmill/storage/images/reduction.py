@@ -1,7 +1,4 @@
-"""Decode a JPEG at a half, a quarter or an eighth of its size, which is several times faster."""
-
-from PIL import Image
-from PIL.JpegImagePlugin import JpegImageFile
+"""When to decode a JPEG at a half, a quarter or an eighth of its size, which is much faster."""
 
 Size = tuple[int, int]  # height and width
 
@@ -10,7 +7,6 @@ _SHARPNESS_MARGIN = 1.5
 # An eighth that is all but the size needed stays as sharp, since it is not shrunk again. That is so
 # for 12-megapixel cameras: 4,032 / 8 is 504.
 _NEARLY = 0.97
-_MAX_COEFFICIENT_BYTES = 400 << 20  # that libjpeg may hold
 
 
 def divisor_for(size: Size, needed: Size) -> int:
@@ -28,20 +24,3 @@ def divisor_for(size: Size, needed: Size) -> int:
         if shrinkage >= _SHARPNESS_MARGIN * divisor:
             return divisor
     return 1
-
-
-def reduced(jpeg: JpegImageFile, data: bytes, divisor: int) -> Image.Image:
-    """Decode an open JPEG, whose bytes are `data`, with its sides divided and rounded up."""
-    if divisor == 8 and _coefficient_bytes(jpeg) > _MAX_COEFFICIENT_BYTES:
-        from regionmill.storage.images import block_means  # it loads Numba
-
-        if block_means.has_several_scans(jpeg, data):
-            return block_means.eighth(jpeg, data)
-    jpeg.draft(None, (jpeg.width // divisor, jpeg.height // divisor))
-    return jpeg
-
-
-def _coefficient_bytes(jpeg: JpegImageFile) -> float:
-    """Return the memory that libjpeg takes if a file has several scans: two bytes a sample."""
-    densities = [across * down for _, across, down, _ in jpeg.layer]
-    return 2 * jpeg.width * jpeg.height * sum(densities) / max(densities)
