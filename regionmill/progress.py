@@ -2,7 +2,6 @@
 
 import sys
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,19 +36,6 @@ def say(line: str) -> None:
     """Print a line about the work in progress, above any bar, unless progress is hidden."""
     if is_shown():
         tqdm.write(line, file=sys.stderr)
-
-
-def hide_size_warning() -> None:
-    """In a process of our own, silence Pillow's warning about a photo within our own limit."""
-    warnings.filterwarnings("ignore", "Image size .* decompression bomb")
-
-
-@contextmanager
-def size_warning_hidden() -> Iterator[None]:
-    """Silence that warning inside this block, and leave the caller's own filters as they were."""
-    with warnings.catch_warnings():
-        hide_size_warning()
-        yield
 
 
 class Progress:

@@ -119,7 +119,6 @@ class RleFiles:
             store=files.redact(store.url),
             list_digest=store.manifest.list_digest,
             orientation=_FRAME,
-            store_orientation=store.settings["orientation"],
             root=store.manifest.origin["root"],
             top_k=None,
             filters={},
