@@ -255,6 +255,17 @@ def test_the_reported_figures_are_those_of_evaluate(tmp_path, photos):
     assert Measured.of(proposer, examples).figures == pytest.approx(wanted)
 
 
+def test_only_what_the_starting_model_is_sure_of_is_added_as_an_object():
+    from regionmill.training.learned.labels import Kind, TrainingImage
+    from regionmill.training.learned.sets import CompletedSet
+
+    proposer, pixels = Proposer.load(Settings("fast")), data.rocket()
+    confidences = proposer(pixels).filter(objects=True, min_confidence=0.3).scores
+    completed = CompletedSet([TrainingImage.painted(pixels, [])], proposer)[0]
+    assert 0 < (completed.kinds == Kind.OBJECT).sum() <= (confidences >= 0.5).sum()
+    assert (confidences < 0.5).any()
+
+
 def test_a_large_photo_is_shrunk_and_read_once(tmp_path):
     from regionmill.storage.truth import labelled
     from regionmill.training.learned.sets import CachedSet, MaskSet

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from regionmill.errors import RegionmillError
-from regionmill.progress import say, track
+from regionmill.progress import Progress, say
 from regionmill.storage import files
 
 Example = TypeVar("Example")
@@ -78,17 +78,19 @@ def fit(
     saved_at = time.monotonic()
     torch.set_flush_denormal(True)  # they are many times slower, and worth nothing
     try:
-        for step, [example] in enumerate(track(batches, phase.title, unit="steps"), first):
-            recent.append(example)
-            if step < done:
-                continue
-            rng = phase.rng(step, "learn")
-            torch.manual_seed(int(rng.integers(2**31)))
-            loss(recent, rng).backward()
-            optimiser.step(phase.rate_at(step))
-            if step + 1 == phase.steps or time.monotonic() > saved_at + CHECKPOINT_SECONDS:
-                _save(phase.checkpoint, network, optimiser, step + 1)
-                saved_at = time.monotonic()
+        with Progress(phase.title, phase.steps, unit="steps", initial=done) as progress:
+            for step, [example] in enumerate(batches, first):
+                recent.append(example)
+                if step < done:
+                    continue
+                rng = phase.rng(step, "learn")
+                torch.manual_seed(int(rng.integers(2**31)))
+                loss(recent, rng).backward()
+                optimiser.step(phase.rate_at(step))
+                progress.update()
+                if step + 1 == phase.steps or time.monotonic() > saved_at + CHECKPOINT_SECONDS:
+                    _save(phase.checkpoint, network, optimiser, step + 1)
+                    saved_at = time.monotonic()
     finally:
         torch.set_flush_denormal(False)
     network.cpu().eval()

@@ -8,6 +8,7 @@ import numpy as np
 
 from regionmill.proposer import Proposer
 from regionmill.regions.overlap import Patch
+from regionmill.regions.proposals import Proposals
 from regionmill.storage.bsds import Segmented
 from regionmill.storage.truth import Labelled
 from regionmill.training.learned.labels import Kind, TrainingImage
@@ -18,6 +19,7 @@ LARGEST_SIDE = 2048  # a larger image is shrunk to this, since no view shows fin
 MIN_CONFIDENCE = 0.5
 MIN_PREDICTED_IOU = 0.5  # of what it adds as another region
 MIN_UNLABELLED = 0.8  # the share of such a region that no mask may cover
+MAX_REMEMBERED = 1000  # images whose added regions stay in memory, at 0.4 MB each
 
 
 class ImageSet(Protocol):
@@ -53,6 +55,7 @@ class CompletedSet:
 
     images: ImageSet
     proposer: Proposer
+    _found: dict[int, dict[Kind, Proposals]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -61,13 +64,8 @@ class CompletedSet:
         image = self.images[index]
         if image.exhaustive:
             return image
-        proposals = self.proposer(image.pixels)
-        objects = proposals.filter(objects=True, min_confidence=MIN_CONFIDENCE)
-        by_fit = proposals[np.argsort(-proposals.predicted_iou, kind="stable")]
-        others = by_fit.filter(min_predicted_iou=MIN_PREDICTED_IOU, mask_nms=0.2)
-
         regions, kinds = image.regions.copy(), image.kinds.tolist()
-        for kind, found in ((Kind.OBJECT, objects), (Kind.REGION, others)):
+        for kind, found in self._propose(index, image).items():
             for rank, (left, top, right, bottom) in enumerate(found.boxes):
                 wholes = regions[0, top:bottom, left:right]
                 mask = found.mask(rank)[top:bottom, left:right]
@@ -76,6 +74,20 @@ class CompletedSet:
                     wholes[free] = len(kinds)
                     kinds.append(kind)
         return TrainingImage(image.pixels, regions, np.array(kinds, np.uint8), exhaustive=True)
+
+    def _propose(self, index: int, image: TrainingImage) -> dict[Kind, Proposals]:
+        """Return the image's objects, and then its well-fitting regions of any kind."""
+        if index in self._found:
+            return self._found[index]
+        proposals = self.proposer(image.pixels)
+        by_fit = proposals[np.argsort(-proposals.predicted_iou, kind="stable")]
+        found = {
+            Kind.OBJECT: proposals.filter(objects=True, min_confidence=MIN_CONFIDENCE),
+            Kind.REGION: by_fit.filter(min_predicted_iou=MIN_PREDICTED_IOU, mask_nms=0.2),
+        }
+        if len(self._found) < MAX_REMEMBERED:
+            self._found[index] = found
+        return found
 
 
 @dataclass
