@@ -172,7 +172,6 @@ def _header(plan: ExportPlan) -> index.Header:
         orientation=plan.selection.orientation,
         top_k=plan.selection.top_k,
         filters=plan.selection.filters,
-        store_orientation=plan.selection.stored_as,
         root=plan.store.manifest.origin["root"],
     )
 

@@ -52,7 +52,6 @@ class Header:
     orientation: str
     top_k: int | None
     filters: Mapping[str, object]
-    store_orientation: str = "stored"  # the frame that the store itself is in
     root: str = ""  # of the images; release 0.1 did not note it
     failed: Sequence[str] = ()  # the keys of the images that have no proposals
     finished: bool = False
