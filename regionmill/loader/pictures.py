@@ -3,10 +3,9 @@
 import math
 
 from PIL import Image
-from PIL.JpegImagePlugin import JpegImageFile
 
 from regionmill.storage import images
-from regionmill.storage.images.reduction import Size, divisor_for, reduced
+from regionmill.storage.images.reduction import Size, divisor_for
 
 _JPEG = b"\xff\xd8"
 _TO_UPRIGHT = {
@@ -34,16 +33,11 @@ def decode(data: bytes, exif: int, orientation: str, reduction: float) -> Image.
     if data.startswith(_JPEG):
         with images.opened(data) as jpeg:
             # The usual kind of file stays in Pillow, without the copies to and from an array.
-            if isinstance(jpeg, JpegImageFile) and jpeg.mode == "RGB":
+            if jpeg.mode == "RGB":
                 size = jpeg.height, jpeg.width
-                picture = reduced(jpeg, data, divisor_for(size, needed(size)))
-                picture.load()
-                return _as_rgb(picture, exif if orientation == "upright" else 1)
+                divisor = divisor_for(size, needed(size))
+                jpeg.draft(None, (jpeg.width // divisor, jpeg.height // divisor))
+                jpeg.load()
+                is_turned = orientation == "upright" and exif != 1
+                return jpeg.transpose(_TO_UPRIGHT[exif]) if is_turned else jpeg
     return Image.fromarray(images.load(data, orientation, needed).pixels)
-
-
-def _as_rgb(picture: Image.Image, exif: int) -> Image.Image:
-    """Return the picture in RGB, turned by the orientation `exif`."""
-    if picture.mode != "RGB":
-        picture = picture.convert("RGB")
-    return picture if exif == 1 else picture.transpose(_TO_UPRIGHT[exif])
