@@ -1,6 +1,6 @@
 """The registry of methods: all that the rest of the package knows about each one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
 from typing import Literal
@@ -20,6 +20,8 @@ class Method:
     package : str
         Its folder under `tasks` and under `training`. Its `train` command is the module
         `cli.train_<package>`.
+    version : int
+        Raise it whenever the method's results change, so that no store mixes two algorithms.
     max_shard_size : int
         The images in about a minute's work at the default resolution.
     max_resolution : int
@@ -31,6 +33,7 @@ class Method:
     """
 
     package: str
+    version: int
     max_shard_size: int
     max_resolution: int
     options: tuple[str, ...] = ()
@@ -38,7 +41,7 @@ class Method:
 
     @property
     def module(self) -> ModuleType:
-        """The module that holds the method's `recipe` and `VERSION`, imported on first use."""
+        """The module that holds the method's `recipe`, imported on first use."""
         return import_module(f"regionmill.tasks.{self.package}.recipe")
 
     def shard_size_at(self, resolution: int) -> int:
@@ -47,17 +50,21 @@ class Method:
         return max(int(self.max_shard_size / cost), 1)
 
 
+_LEARNED = Method(
+    "learned", version=2, max_shard_size=256, max_resolution=3072, options=("resolution",)
+)
 METHODS = {
-    "fast": Method("learned", max_shard_size=256, max_resolution=3072, options=("resolution",)),
-    "deep": Method("learned", max_shard_size=192, max_resolution=3072, options=("resolution",)),
+    "fast": _LEARNED,
+    "deep": replace(_LEARNED, max_shard_size=192),
     "gls": Method(
         "gls",
+        version=2,
         max_shard_size=256,
         max_resolution=1024,
         options=("superpixels", "triplets"),
         predicts_iou=False,
     ),
     "multicue": Method(
-        "multicue", max_shard_size=144, max_resolution=1024, options=("color_seeds",)
+        "multicue", version=2, max_shard_size=144, max_resolution=1024, options=("color_seeds",)
     ),
 }

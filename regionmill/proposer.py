@@ -55,8 +55,7 @@ class Proposer:
     @property
     def fingerprint(self) -> dict[str, Any]:
         """What, beside the settings, must match for two runs to share a store."""
-        version = METHODS[self.settings.method].module.VERSION
-        return {"algorithm": version, "model": self.model.digest}
+        return {"algorithm": METHODS[self.settings.method].version, "model": self.model.digest}
 
     def decode(self, image: ImageLike) -> Picture:
         """Read an image. A JPEG is decoded no larger than the search needs."""

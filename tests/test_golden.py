@@ -8,9 +8,9 @@ from tests.golden import MIN_AGREEMENT, agreement, identity, path_of, results
 def test_proposals_change_only_with_a_new_version_or_model(method):
     golden = json.loads(path_of(method).read_text())
     rewrite = f"run: python -m tests.golden {method}"
-    assert golden["identity"] == identity(method), f"the VERSION or model is new, so {rewrite}"
+    assert golden["identity"] == identity(method), f"the version or model is new, so {rewrite}"
     share = agreement(golden["results"], results(method))
-    assert share >= MIN_AGREEMENT[method], f"proposals changed: raise VERSION, and {rewrite}"
+    assert share >= MIN_AGREEMENT[method], f"proposals changed: raise version, and {rewrite}"
 
 
 @pytest.mark.parametrize(

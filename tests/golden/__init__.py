@@ -1,6 +1,6 @@
 """Each method's best proposals on four photos, kept so that no change to them goes unnoticed.
 
-A store records its method's `VERSION` and its model's digest, and takes no proposals from another.
+A store records its method's `version` and its model's digest, and takes no proposals from another.
 So whatever changes the proposals must change one of those, and then rewrite the golden result:
 
     python -m tests.golden gls
@@ -28,7 +28,7 @@ def path_of(method):
 
 
 def identity(method):
-    return {"version": METHODS[method].module.VERSION, "model": load_model(method).digest}
+    return {"version": METHODS[method].version, "model": load_model(method).digest}
 
 
 def results(method):

@@ -14,8 +14,6 @@ from regionmill.tasks.learned.seeds import choose_seeds
 from regionmill.tasks.learned.windows import search_windows
 from regionmill.tasks.recipe import Model, Ranked, Stage, directly
 
-VERSION = 2
-
 
 def recipe(
     image: np.ndarray, model: Model, limit: int | None, stage: Stage, resolution: int

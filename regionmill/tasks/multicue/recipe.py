@@ -15,8 +15,6 @@ from regionmill.tasks.multicue.seeds import colour_seeds
 from regionmill.tasks.multicue.symmetry import symmetric_parts
 from regionmill.tasks.recipe import Model, Ranked, Stage
 
-VERSION = 2
-
 
 def recipe(
     image: np.ndarray, model: Model, limit: int | None, stage: Stage, color_seeds: bool = True

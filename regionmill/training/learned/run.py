@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regionmill.errors import RegionmillError
+from regionmill.methods import METHODS
 from regionmill.models import save_model
 from regionmill.models.backbone import with_backbone
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
 from regionmill.storage.bsds import read_bsds
 from regionmill.storage.truth import Labelled
-from regionmill.tasks.learned.recipe import VERSION
 from regionmill.tasks.recipe import Model
 from regionmill.training.learned.labels import Kind
 from regionmill.training.learned.plan import Plan
@@ -100,7 +100,8 @@ def _fingerprint(data: Data, plan: Plan) -> str:
     """Name the checkpoints after all that decides the result, so that no other run takes them."""
     choices = vars(plan) | {"device": None, "workers": None, "backbone": None}
     values = [value.digest if isinstance(value, Model) else value for value in choices.values()]
-    identity = [VERSION, values, data.regions, data.parts, data.bsds, data.bsds_count]
+    version = METHODS[plan.method].version
+    identity = [version, values, data.regions, data.parts, data.bsds, data.bsds_count]
     digest = hashlib.sha256(repr(identity).encode())
     for examples in data.training:
         digest.update(repr([examples.source.keys[at] for at, _ in examples.labels]).encode())
