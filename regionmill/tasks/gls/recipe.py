@@ -8,6 +8,7 @@ from regionmill.tasks.gls.local_search import Refined, local_search, refine
 from regionmill.tasks.recipe import Model, Ranked, Stage
 from regionmill.tasks.superpixels import blur, felzenszwalb, slic, to_lab
 
+DEFAULT_TRIPLETS = 12
 FULL_SIZE = 80_000  # pixels; an image with fewer gets finer superpixels
 
 
