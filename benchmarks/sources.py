@@ -85,8 +85,8 @@ def memory(folder, photos, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=150, help="data/imagenet, repeated")
-    parser.add_argument("--rows", type=int, default=8000, help="of the large Parquet file")
+    parser.add_argument("--images", type=int, default=400, help="data/imagenet, repeated")
+    parser.add_argument("--rows", type=int, default=3000, help="of the large Parquet file")
     args = parser.parse_args()
     photos = [path.read_bytes() for path in sorted((DATA / "imagenet").rglob("*.JPEG"))]
     with tempfile.TemporaryDirectory() as scratch:
