@@ -48,13 +48,22 @@ def test_pickled_arrays_are_never_loaded(tmp_path):
         load_model("gls", tmp_path / "m.npz")
 
 
-def test_training_never_replaces_anything(tmp_path):
+def test_training_replaces_nothing_but_a_model(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     save_model(TINY, tmp_path / "m.npz")
-    for name in (".", "notes.txt", "notes.txt/m.npz", "m.npz"):
+    for name in (".", "notes.txt", "notes.txt/m.npz"):
         with pytest.raises(RegionmillError):
             check_destination(tmp_path / name)
+    check_destination(tmp_path / "m.npz")
     check_destination(tmp_path / "new/m.npz")
+
+
+def test_a_model_that_is_replaced_is_kept_as_a_copy(tmp_path):
+    other = Model(TINY.method, {"other": np.ones(2)})
+    for model in (TINY, other, other):
+        save_model(model, tmp_path / "m.npz")
+    digests = {path.name: load_model(TINY.method, path).digest for path in tmp_path.iterdir()}
+    assert digests == {"m.npz": other.digest, f"m.{TINY.digest[:12]}.npz": TINY.digest}
 
 
 def test_another_networks_weights_are_no_backbone(tmp_path):

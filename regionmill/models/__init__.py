@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from regionmill.errors import RegionmillError
+from regionmill.progress import say
 from regionmill.storage.files import write
 from regionmill.tasks.recipe import Model
 
@@ -52,20 +53,27 @@ def read_model(path: str | os.PathLike[str]) -> Model:
 
 
 def check_destination(path: str | os.PathLike[str]) -> None:
-    """Refuse, before any training, a path that exists or that cannot be written.
-
-    An earlier model is never replaced, since a store that it made cannot be updated without it.
-    """
+    """Refuse, before any training, a path that cannot be written or holds no model to replace."""
     path = Path(path).absolute()
     if path.exists():
-        raise RegionmillError(f"{path}: exists; choose another name, or remove it first")
+        try:
+            read_model(path)
+        except RegionmillError:
+            raise RegionmillError(f"{path}: exists, and is not a model to replace") from None
     folder = next(parent for parent in path.parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise RegionmillError(f"{path}: cannot be written, as {folder} is no writable folder")
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model. An earlier one there is kept as a copy, since its stores may still need it."""
+    path = Path(path).absolute()
+    earlier_digest = read_model(path).digest if path.exists() else model.digest
+    if earlier_digest != model.digest:
+        copy = path.with_stem(f"{path.stem}.{earlier_digest[:12]}")
+        write(str(copy), path.read_bytes())
+        say(f"Kept the earlier model as {copy}")
     buffer = io.BytesIO()
     header = {"format": FORMAT, "method": model.method, "digest": model.digest}
     np.savez_compressed(buffer, **header, **model.arrays)  # type: ignore[arg-type]
-    write(os.path.abspath(path), buffer.getvalue())
+    write(str(path), buffer.getvalue())
