@@ -8,11 +8,13 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
+PAGES = threading.Lock()
 
 # These take the machine in turns, and fill docs/benchmarks.md.
 TIMED = (
@@ -30,7 +32,12 @@ TIMED = (
     "everywhere",
 )
 # These measure only recall, so they run side by side. Each fills its own page.
-UNTIMED = {"multicue_experiments": "multicue", "quality": "models", "gls_experiments": "gls"}
+UNTIMED = {
+    "fine_tuning": "models",
+    "quality": "models",
+    "multicue_experiments": "multicue",
+    "gls_experiments": "gls",
+}
 AGAINST_RELEASE = ("methods", "decoding", "evaluate")
 
 
@@ -64,7 +71,8 @@ def run(name, args):
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     print(f"# {name}\n\n{done.stdout}", flush=True)
     if done.returncode == 0:
-        paste(done.stdout, ROOT / f"docs/{UNTIMED.get(name, 'benchmarks')}.md")
+        with PAGES:
+            paste(done.stdout, ROOT / f"docs/{UNTIMED.get(name, 'benchmarks')}.md")
     return done.returncode == 0
 
 

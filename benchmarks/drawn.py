@@ -1,7 +1,8 @@
-"""A drawn scene of many small things, unlike any training photo."""
+"""Drawn scenes of many small things, unlike any training photo."""
 
 import cv2
 import numpy as np
+from skimage import data
 
 SIDE = 1100
 # Outlines in a boat's own frame: across, and along from the stern.
@@ -35,3 +36,22 @@ def harbour(seed):
                     boxes.append(draw(HULL, size, place, rng.uniform(170, 250)))
                     draw(CABIN, size, place, rng.uniform(60, 220) * rng.uniform(0.8, 1.1, 3))
     return cv2.GaussianBlur(pixels, (0, 0), 0.7), np.array(boxes)
+
+
+def letters(seed):
+    """Faint letters on stained tissue, and a map of their instance ids."""
+    rng = np.random.default_rng(seed)
+    top, left = rng.integers(250, size=2)
+    tissue = data.immunohistochemistry()[top : top + 250, left : left + 250]
+    pixels = cv2.resize(tissue, (400, 400)).astype(float)
+    instances = np.zeros((400, 400), np.uint8)
+    for number in range(1, 16):
+        letter, ink = rng.choice(list("ABCDEFGHKMNPRSTXZ")), np.zeros_like(instances)
+        place = rng.integers((0, 45), (360, 395)).tolist()
+        cv2.putText(ink, letter, place, cv2.FONT_HERSHEY_SIMPLEX, rng.uniform(1, 2), 255, 6)
+        shape = ink > 127
+        if not instances[shape].any():
+            instances[shape] = number
+            pixels[shape] = 0.6 * pixels[shape] + 0.4 * np.array([60, 40, 130])
+    pixels += rng.normal(0, 5, pixels.shape)
+    return pixels.clip(0, 255).astype(np.uint8), instances

@@ -4,7 +4,7 @@ regionmill train fast photos/ --truth masks/ --out mine.npz
 regionmill train fast photos/ --truth masks/ --also-val everyday.json --out mine.npz
 regionmill train deep VOC2012 --split train --val-split val --out mine.npz
 
-Needs PyTorch, from the `train` extra. Fine-tuning fast takes about five minutes of one core.
+Needs PyTorch, from the `train` extra. Fine-tuning fast takes five to ten minutes of one core.
 It ends with a table of what it gained and lost: on --val or --val-split, or else on a tenth of
 SOURCE, which it holds out. Add --also-val with everyday photos to see what it forgot.
 If it is interrupted, the same command goes on from the checkpoints in MODEL.checkpoints.

@@ -14,6 +14,8 @@ from regionmill.models import load_model
 from regionmill.proposer import Proposer
 from regionmill.settings import Settings
 from regionmill.tasks.learned import networks
+from regionmill.training.learned.labels import Kind
+from regionmill.training.learned.sets import everyday_photos
 from tests.datasets import put, write_voc
 from tests.helpers import scene
 
@@ -311,3 +313,12 @@ def test_a_views_labels_stay_on_their_pixels(seed, monkeypatch):
         red = view.pixels[..., 0] > 1.3 * view.pixels[..., 1]
         labelled = view.kinds[view.regions[0]] == Kind.OBJECT
         assert np.mean(red != labelled) < 0.02
+
+
+def test_the_everyday_photos_are_labelled_by_the_starting_model():
+    images = everyday_photos(Proposer.load(Settings()), 25)
+    assert len(images) == 24
+    for image in images[:6]:
+        assert image.exhaustive
+        assert (image.regions[0] > 0).mean() > 0.1
+    assert sum(Kind.OBJECT in image.kinds for image in images[:6]) >= 4

@@ -18,7 +18,7 @@ class Plan:
 
     start: the model to go on from, or None for scratch.
     keep: the share of `start`'s weights in the result, which limits forgetting. Above 0, `start`
-        also labels what the user's masks leave out.
+        also labels what the user's masks leave out, and some everyday photos to train on too.
     contours: a model whose image network is kept as it is, or None to train one.
     image_weights: without `start`, the file that the image network starts from.
     effort: scales every phase's length. `image_steps` sets the first phase's instead.

@@ -23,6 +23,7 @@ from regionmill.training.learned.sets import (
     CompletedSet,
     ImageSet,
     MaskSet,
+    everyday_photos,
     from_partitions,
 )
 from regionmill.training.learned.train import train
@@ -57,15 +58,17 @@ def run_training(data: Data, plan: Plan, out: str) -> list[str]:
     """Train and save a model. Returns a table for each validation set, before and after."""
     validation = {name: unseen(images, data.training) for name, images in data.validation.items()}
     sets = data.image_sets()
-    before = {}
+    before, reminders = {}, []
     if plan.start is not None:
         # This comes first, so that a validation image that cannot be read costs no training.
         start = _proposer(plan.start, plan)
         before = {name: Measured.of(start, images) for name, images in validation.items()}
         if plan.keep:
             sets = [CompletedSet(images, start) for images in sets]
+            # Sets are drawn from by the root of their size, so these are two fifths of the views.
+            reminders = [everyday_photos(start, sum(map(len, sets)) // 2)]
     room = CACHE_BYTES // len(sets) // (plan.workers + 1)
-    views = Views([CachedSet(images, room) for images in sets])
+    views = Views([*(CachedSet(images, room) for images in sets), *reminders])
 
     checkpoints = Path(f"{out}.checkpoints", _fingerprint(data, plan))
     model = train(views, plan, checkpoints)

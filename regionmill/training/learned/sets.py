@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+from skimage import data
 
 from regionmill.proposer import Proposer
 from regionmill.regions.overlap import Patch
@@ -110,6 +111,19 @@ class CachedSet:
             self._kept[index] = image
             self.room -= size
         return image
+
+
+def everyday_photos(proposer: Proposer, count: int) -> list[TrainingImage]:
+    """Return about `count` copies of scikit-image's sample photos, labelled by the proposer.
+
+    Trained on beside images of another field, they remind a model of what it knew.
+    """
+    left_view, *_ = data.stereo_motorcycle()
+    photos = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket(), left_view]
+    photos.append(np.dstack([data.camera()] * 3))
+    completed = CompletedSet([TrainingImage.painted(pixels, []) for pixels in photos], proposer)
+    images = [completed[index] for index in range(len(photos))]
+    return images * max(count // len(images), 1)
 
 
 def from_partitions(scenes: Iterable[Segmented]) -> list[TrainingImage]:
