@@ -57,7 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("a source that has changed").add_argument
     add("--update", action="store_true", help="search new and changed images, drop removed ones")
-    add("--allow-removal", action="store_true", help="let --update drop more than a tenth")
+    add(
+        "--allow-removal",
+        action="store_true",
+        help="let --update drop more than a tenth of a store of over 20 images",
+    )
     options.add_method(parser)
     options.add_filters(parser, top_k="1000")
 

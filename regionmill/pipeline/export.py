@@ -165,6 +165,7 @@ def _needs_objects_picked(store: Store) -> bool:
 
 
 def _header(plan: ExportPlan) -> index.Header:
+    both_local = files.is_local(plan.store.url) and files.is_local(plan.out)
     return index.Header(
         format=plan.format_name,
         store=files.redact(plan.store.url),
@@ -173,6 +174,7 @@ def _header(plan: ExportPlan) -> index.Header:
         top_k=plan.selection.top_k,
         filters=plan.selection.filters,
         root=plan.store.manifest.origin["root"],
+        relative_store=os.path.relpath(plan.store.url, plan.out) if both_local else "",
     )
 
 

@@ -190,4 +190,7 @@ def _verdict(state: StoreStatus) -> list[str]:
     lines = lines or ["Verified: no damage."]
     if state["done"] and not state["source_verified"]:
         lines.append("The images could not be reached, so they were not compared.")
+        lines.append("If they have moved, repeat `regionmill run` with their new path.")
+    elif not state["changed"] and not state["unreadable"]:
+        lines.append("Images that were added since the last run are found only by `run`.")
     return lines

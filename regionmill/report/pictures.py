@@ -14,7 +14,7 @@ import numpy as np
 from regionmill.errors import RegionmillError
 from regionmill.evaluation.recall import overlaps
 from regionmill.evaluation.tallies import Miss
-from regionmill.regions import drawing
+from regionmill.regions import drawing, painting
 from regionmill.report.viewing import View, view
 from regionmill.storage.store.reader import Store
 from regionmill.storage.store.selection import Selection
@@ -53,12 +53,13 @@ class Pictures:
         items, room = [], GALLERY_BYTES
         # A store of a high resolution has small things, which need larger pictures.
         side = min(max(self.store.settings["resolution"], _GALLERY_SIDE), _MAX_GALLERY_SIDE)
+        are_objects = bool(self.selection.filters.get("objects") or self.store.settings["objects"])
         chosen = np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES))
         for position in finished[chosen.astype(int)].tolist():
             seen = self._view(position, "upright", side)
             if seen is None:
                 continue
-            item = _gallery_item(self.store.keys[position], seen, side)
+            item = _gallery_item(self.store.keys[position], seen, side, are_objects)
             size = len(str(item))
             if size <= room:
                 items.append(item)
@@ -96,8 +97,10 @@ class Pictures:
             return None
 
 
-def _gallery_item(key: str, seen: View, side: int) -> GalleryItem:
+def _gallery_item(key: str, seen: View, side: int, are_objects: bool) -> GalleryItem:
     picture, shown = drawing.fitted(seen.pixels, seen.proposals[:GALLERY_PROPOSALS], side)
+    if are_objects:  # they hardly overlap, so all can be seen at once
+        picture = painting.overlay(picture, shown.label_map, shown.bits, False)
     predicted = [None if np.isnan(iou) else round(iou, 2) for iou in shown.predicted_iou.tolist()]
     return {
         "key": key,

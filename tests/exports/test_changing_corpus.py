@@ -116,6 +116,18 @@ def test_the_export_of_another_folder_with_the_same_names_is_not_replaced(photos
     regionmill.export(same_images, tmp_path / "out", "yolo")
 
 
+def test_an_export_that_moved_with_its_store_and_images_is_still_replaced(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.mkdir()
+    store = store_from(old / "s.zarr", open_source(write_images(old / "photos", 6, (9, 9))))
+    regionmill.export(store, old / "out", "sa1b")
+    old.rename(new)
+    shutil.rmtree(new / "s.zarr")
+    store = store_from(new / "s.zarr", open_source(new / "photos"))
+    regionmill.export(store, new / "out", "sa1b", top_k=1)
+    assert len(json.loads((new / "out/000.json").read_text())["annotations"]) == 1
+
+
 @pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
 def test_a_large_photo_that_was_searched_is_read_without_a_warning(
     photos, store, tmp_path, monkeypatch

@@ -9,6 +9,7 @@ import regionmill
 from regionmill.cli import main
 from regionmill.report import page, pictures
 from regionmill.storage.sources import open_source
+from regionmill.storage.store.selection import Selection
 from tests.datasets import put, write_voc
 from tests.helpers import GridProposer, random_proposals
 from tests.stores import store_from, store_of, write_images
@@ -156,3 +157,15 @@ def test_only_an_earlier_report_is_replaced(made, tmp_path, capsys):
 def test_refusals(made, capsys, flags, cause):
     assert main(["report", made[0].url, *flags]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_the_gallery_draws_the_objects_and_leaves_other_proposals_to_the_pointer(made):
+    store, _ = made
+
+    def first_picture(**filters):
+        selection = Selection.of(store, None, filters, "upright")
+        [item] = pictures.Pictures(store, selection).gallery(np.array([1]))
+        return item["picture"]
+
+    assert first_picture(objects=True, min_confidence=0) != first_picture()
+    assert first_picture(min_area=5) == first_picture()

@@ -53,6 +53,7 @@ class Header:
     top_k: int | None
     filters: Mapping[str, object]
     root: str = ""  # of the images; release 0.1 did not note it
+    relative_store: str = ""  # from the export, if both are local: it holds when they move together
     failed: Sequence[str] = ()  # the keys of the images that have no proposals
     finished: bool = False
     fingerprint: str = ""  # of the exported file; a folder has none

@@ -37,7 +37,7 @@ def check_output(out: str, is_folder: bool, header: index.Header) -> None:
                 raise files.refusal(out, f"{cause}: move it, or choose another name")
             return
     cause = f"holds something other than a {header.format} export of these images"
-    raise files.refusal(out, f"{cause}: remove it, or choose another name")
+    raise files.refusal(out, f"{cause}: choose another name, or move it away")
 
 
 def _is_unused(out: str, is_folder: bool) -> bool:
@@ -48,7 +48,9 @@ def _is_unused(out: str, is_folder: bool) -> bool:
 
 def _same_export(earlier: index.Header, header: index.Header) -> bool:
     same_images = earlier.is_from(header.store, header.list_digest, header.root)
-    return same_images and earlier.format == header.format
+    same_place = bool(header.relative_store) and earlier.relative_store == header.relative_store
+    moved_together = same_place and earlier.list_digest == header.list_digest
+    return (same_images or moved_together) and earlier.format == header.format
 
 
 def _file_was_edited(out: str, earlier: index.Header) -> bool:

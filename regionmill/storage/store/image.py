@@ -47,7 +47,8 @@ class Image:
         try:
             return self.checked(self._origin.read(self.entry.key, self.entry.span))
         except OSError as error:
-            cause = f"{files.describe(error)}; if the images have moved, give their new root"
+            advice = "if the images have moved, give their new root: --images, or root= in Python"
+            cause = f"{files.describe(error)}; {advice}"
             raise files.refusal(self._origin.url(self.entry.key), cause) from None
 
     def checked(self, data: bytes) -> bytes:
