@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import re
+import sys
 import time
 import uuid
 from collections import Counter
@@ -207,7 +208,15 @@ def load_libraries() -> None:
     from regionmill.regions.compaction import compacted
     from regionmill.regions.labelmap import LabelMap
 
-    compacted(LabelMap.stretched(np.zeros((1, 1), np.uint16), (1, 1)), np.ones((1, 1), np.uint8))
+    # Numba's first kernel imports much of SciPy to look for BLAS, which ours never call. A module
+    # that is None counts as missing.
+    sys.modules["scipy.linalg.cython_blas"] = None  # type: ignore[assignment]
+    try:
+        compacted(
+            LabelMap.stretched(np.zeros((1, 1), np.uint16), (1, 1)), np.ones((1, 1), np.uint8)
+        )
+    finally:
+        del sys.modules["scipy.linalg.cython_blas"]
 
 
 class _StageTimer:

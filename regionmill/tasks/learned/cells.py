@@ -7,7 +7,6 @@ a box, two scores, and the weights that make its mask from the image's prototype
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 STRIDE = 8
 LAYERS = 2
@@ -43,6 +42,6 @@ class Cells(NamedTuple):
         return cls(
             centres=np.stack([x * cell_width, y * cell_height], axis=3),
             sizes=np.stack([width * cell_width, height * cell_height], axis=3),
-            scores=expit(outputs[..., SCORES]),
+            scores=1 / (1 + np.exp(-outputs[..., SCORES].clip(-50, 50))),
             mask_weights=outputs[..., MASK],
         )
