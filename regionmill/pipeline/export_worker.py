@@ -23,7 +23,7 @@ from regionmill.storage.store.selection import read_files
 from regionmill.storage.threads import map_ahead
 
 _SHARDS_AHEAD = 4
-_WRITING_THREADS = 32
+_LOCAL_WRITERS, _REMOTE_WRITERS = 4, 32  # threads
 # The size estimate encodes this many images, or stops once they have this many bytes.
 _SAMPLED_IMAGES, _SAMPLED_BYTES = 12, 16 << 20
 # Past this many pixels, it also stops at this share of the job, since one core does all of it.
@@ -149,12 +149,14 @@ def _write_files(plan: ExportPlan, format: FolderFormat, items: Iterable[Item]) 
             main = names.pop(0) if item.name in names else ""  # crops have no main file
             done.add(item, name=main, files=tuple(names), checksums=tuple(checksums))
 
-    def write(file: NamedFile) -> None:
+    def write(file: NamedFile) -> str:
         name, data = file
-        files.write(files.join(plan.out, name), data)
+        url = files.join(plan.out, name)
+        files.write(url, data, synced=False)
+        return url
 
-    for _ in map_ahead(write, encoded(), _WRITING_THREADS):
-        pass
+    threads = _LOCAL_WRITERS if files.is_local(plan.out) else _REMOTE_WRITERS
+    files.sync(list(map_ahead(write, encoded(), threads)))  # before the index calls them finished
     return done.result()
 
 

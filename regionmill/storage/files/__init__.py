@@ -40,6 +40,7 @@ from regionmill.storage.files.writing import (
     is_partial,
     remove,
     remove_partial_files,
+    sync,
     write,
 )
 
@@ -83,6 +84,7 @@ __all__ = [
     "scan",
     "stat",
     "stat_many",
+    "sync",
     "walk",
     "without_credentials",
     "write",

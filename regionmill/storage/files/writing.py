@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import IO
@@ -20,15 +20,28 @@ from regionmill.storage.files.messages import describe, refusal
 _PARTIAL = re.compile(r"\..*\.[0-9a-f]{12}\.partial")
 
 
-def write(url: str, data: bytes, *, replace: bool = True) -> None:
-    """Write a file atomically. Without `replace`, the first of several writers wins."""
+def write(url: str, data: bytes, *, replace: bool = True, synced: bool = True) -> None:
+    """Write a file atomically. Without `replace`, the first of several writers wins.
+
+    Unless `synced`, a power cut may still lose a local file, until `sync` is called on it.
+    """
     with _naming_failures(url):
         if is_local(url):
-            remote.retry(partial(_write_locally, url, data, replace), url)
+            remote.retry(partial(_write_locally, url, data, replace, synced), url)
         elif replace:
             remote.call(url, "pipe_file", data)
         else:
             _create_remotely(url, data)
+
+
+def sync(urls: Sequence[str]) -> None:
+    """Put files that were written unsynced on the disk, which is far cheaper for many at once."""
+    paths = [url for url in urls if is_local(url)]
+    for path in paths:
+        with _naming_failures(path), open(path, "rb+") as file:
+            os.fsync(file.fileno())
+    for folder in {os.path.dirname(path) for path in paths}:
+        _sync_folder(folder)
 
 
 @contextmanager
@@ -91,8 +104,8 @@ def _create_remotely(url: str, data: bytes) -> None:
             remote.call(url, "pipe_file", data)
 
 
-def _write_locally(path: str, data: bytes, replace: bool) -> None:
-    with _partial_file(path, os.replace if replace else _link_if_absent) as file:
+def _write_locally(path: str, data: bytes, replace: bool, synced: bool) -> None:
+    with _partial_file(path, os.replace if replace else _link_if_absent, synced) as file:
         file.write(data)
 
 
@@ -105,8 +118,10 @@ def _link_if_absent(source: str, target: str) -> None:
 
 
 @contextmanager
-def _partial_file(path: str, publish: Callable[[str, str], None]) -> Iterator[IO[bytes]]:
-    """Open a hidden file beside `path`; once it is on disk, `publish` gives it that name."""
+def _partial_file(
+    path: str, publish: Callable[[str, str], None], synced: bool = True
+) -> Iterator[IO[bytes]]:
+    """Open a hidden file beside `path`; once it is whole, `publish` gives it that name."""
     folder, name = os.path.split(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     temporary = os.path.join(folder, f".{name[:48]}.{uuid.uuid4().hex[:12]}.partial")
@@ -114,13 +129,19 @@ def _partial_file(path: str, publish: Callable[[str, str], None]) -> Iterator[IO
         with open(temporary, "wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if synced:
+                os.fsync(file.fileno())
         try:
             publish(temporary, path)
         except FileNotFoundError:
             raise OSError(errno.EAGAIN, "another run removed the partial file") from None
     finally:
         remove(temporary)
+    if synced:
+        _sync_folder(folder)
+
+
+def _sync_folder(folder: str) -> None:
     with suppress(OSError):  # Windows, and some network file systems, cannot sync a folder
         descriptor = os.open(folder, os.O_RDONLY)
         try:
