@@ -140,7 +140,7 @@ def test_objects_that_the_run_left_out_are_not_passed_over_in_silence(photos, tm
 
 @pytest.mark.parametrize("tars", [False, True])
 def test_crops_are_written_as_they_are_made(tmp_path, monkeypatch, tars):
-    monkeypatch.setattr(export_worker, "_WRITING_THREADS", 2)
+    monkeypatch.setattr(export_worker, "_LOCAL_WRITERS", 2)
     monkeypatch.setattr(index, "_CHECKSUM_STEP", 1 << 16)
     (tmp_path / "in").mkdir()
     Image.fromarray(scene(size=(300, 400))[0]).save(tmp_path / "in/a.jpg")
