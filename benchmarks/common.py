@@ -29,9 +29,10 @@ def table(header, rows):
     print()
 
 
-def abos(figures):
+def abos(figures, top_k=1000):
     """ABO at 10, 100 and 1,000, from the "mask" or "box" part of `evaluate`'s figures."""
-    return " / ".join(f"{figures[k]['abo']:.3f}".lstrip("0") for k in ("10", "100", "1000"))
+    budgets = [str(budget) for budget in (10, 100, 1000) if budget <= top_k]
+    return " / ".join(f"{figures[budget]['abo']:.3f}".lstrip("0") for budget in budgets)
 
 
 def one_thread():

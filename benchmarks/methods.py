@@ -102,7 +102,8 @@ def main():
         release.close()
         earlier = {name: seconds.pop(f"earlier {name}") for name in args.methods if name in METHODS}
         gains = (
-            [name, f"{1000 * t:.0f} ms", f"{t / seconds[name]:.2f}x"] for name, t in earlier.items()
+            [f"`{name}`", f"{1000 * t:.0f} ms", f"{t / seconds[name]:.2f}x"]
+            for name, t in earlier.items()
         )
         table(["Method", "Earlier release", "Speed against it"], gains)
 
@@ -111,8 +112,8 @@ def main():
             f"`{name}`",
             f"{1000 * seconds[name]:.0f} ms",
             f"{seconds[PEER] / seconds[name]:.1f}x",
-            abos(tallies[name].as_dict()["mask"]),
-            abos(tallies[name].as_dict()["box"]),
+            abos(tallies[name].as_dict()["mask"], SETTINGS[name].top_k),
+            abos(tallies[name].as_dict()["box"], SETTINGS[name].top_k),
         ]
         for name in args.methods
     ]

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import pytest
 
@@ -141,3 +142,12 @@ def test_the_thread_map_is_ordered_concurrent_and_lazy():
     assert [next(results) for _ in range(5)] == [0, 1, 4, 9, 16]
     assert next(items) == 5 + 3
     results.close()
+
+
+def test_a_further_hard_link_does_not_change_a_linked_files_version(tmp_path):
+    (tmp_path / "a").write_bytes(b"pixels")
+    (tmp_path / "monday").hardlink_to(tmp_path / "a")
+    before = files.stat(str(tmp_path / "a"))
+    time.sleep(0.02)  # longer than a tick of the file system's clock
+    (tmp_path / "tuesday").hardlink_to(tmp_path / "a")
+    assert files.stat(str(tmp_path / "a")) == before

@@ -51,8 +51,10 @@ def stat(url: str) -> FileInfo:
     """Return a file's size and version. Links are followed."""
     if is_local(url):
         status = os.stat(url)
-        # Tools such as `cp -p` restore the time of the last write, but cannot set the ctime.
-        return FileInfo(status.st_size, (status.st_mtime_ns + 3 * status.st_ctime_ns) % 2**63)
+        # Tools such as `cp -p` restore the time of the last write, but cannot set the ctime. That
+        # of a file with hard links says little, since each snapshot that links to it moves it.
+        ctime = status.st_ctime_ns if status.st_nlink == 1 else 0
+        return FileInfo(status.st_size, (status.st_mtime_ns + 3 * ctime) % 2**63)
     return _file_info(_details(url))
 
 
