@@ -131,6 +131,9 @@ def merging(folder, source):
 def figures(folder, entries):
     rng = random.Random(0)
     make_images(folder, entries)
+    # All entries are these few files, and a file's first hard link counts as a touch. Made only
+    # in `change_images`, it would have the update read every entry.
+    shutil.copytree(folder / "class", folder / "links", copy_function=os.link)
     source = open_source(folder / "images")
     source = replace(source, stats=source.stat())
     yield "`merge` of two halves", merging(folder, source)
