@@ -203,7 +203,7 @@ def _keys_without_proposals(plan: ExportPlan, finished: np.ndarray) -> list[str]
 
 
 def _report(plan: ExportPlan, counts: Counts, about_the_others: str) -> None:
-    only_objects = plan.selection.filters.get("objects") or plan.store.settings.get("objects")
+    only_objects = plan.selection.only_objects
     what = f"{counts.proposals:,} {'objects' if only_objects else 'proposals'}"
     _say(f"Wrote {what} of {counts.images:,} images to {files.redact(plan.out)}")
     _say(f"Keys and ids: {files.redact(index.location(plan.out, plan.is_folder))}")

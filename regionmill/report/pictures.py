@@ -53,7 +53,7 @@ class Pictures:
         items, room = [], GALLERY_BYTES
         # A store of a high resolution has small things, which need larger pictures.
         side = min(max(self.store.settings["resolution"], _GALLERY_SIDE), _MAX_GALLERY_SIDE)
-        are_objects = bool(self.selection.filters.get("objects") or self.store.settings["objects"])
+        are_objects = self.selection.only_objects
         chosen = np.linspace(0, len(finished) - 1, min(len(finished), GALLERY_IMAGES))
         for position in finished[chosen.astype(int)].tolist():
             seen = self._view(position, "upright", side)

@@ -25,6 +25,7 @@ class Selection:
     orientation: str
     stored_as: str  # the store's own frame
     needs_masks: bool  # whether the filters look at the masks, and not only at boxes and scores
+    only_objects: bool  # whether the filters or the store's run keep whole objects alone
 
     @classmethod
     def of(
@@ -40,7 +41,9 @@ class Selection:
         if not store.manifest.has_extras:  # it holds no areas
             on_masks |= {"min_area", "max_area"}
         needs_masks = not on_masks.isdisjoint(checked)
-        return cls(asked.top_k, checked, orientation, store.settings["orientation"], needs_masks)
+        only_objects = asked.objects or bool(store.settings.get("objects"))
+        stored_as = store.settings["orientation"]
+        return cls(asked.top_k, checked, orientation, stored_as, needs_masks, only_objects)
 
     def __call__(self, image: Image) -> Proposals:
         """Return the proposals that this selection takes from an image."""
